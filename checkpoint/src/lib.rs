@@ -1,0 +1,1 @@
+//! Internal: opens safetensors files and configs.

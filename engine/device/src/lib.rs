@@ -1,0 +1,1 @@
+//! Internal: compiles and launches kernels on a GPU or on the host.

@@ -1,0 +1,1 @@
+//! DeepSeek-V4 inference on EXL3 weights.

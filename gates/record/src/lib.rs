@@ -1,0 +1,1 @@
+//! Internal: measurements, verdicts and merging.

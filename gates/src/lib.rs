@@ -1,0 +1,1 @@
+//! Internal: cases, comparisons and tolerances, engine against oracle.

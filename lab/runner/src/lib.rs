@@ -1,0 +1,1 @@
+//! Internal: plans, scratch copies and worker processes.

@@ -1,0 +1,3 @@
+//! A correctness lab for GPU inference kernels.
+
+fn main() {}

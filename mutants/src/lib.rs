@@ -1,0 +1,1 @@
+//! Internal: source text in, patched text out.

@@ -1,0 +1,1 @@
+//! Internal: the dequantized model in f64, in plain loops.

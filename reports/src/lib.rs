@@ -1,0 +1,1 @@
+//! Internal: a record as HTML, JUnit, Markdown and terminal text.

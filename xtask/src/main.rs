@@ -1,0 +1,3 @@
+//! Internal: the repository's chores.
+
+fn main() {}
