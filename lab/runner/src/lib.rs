@@ -1,1 +1,5 @@
 //! Internal: plans, scratch copies and worker processes.
+
+mod device;
+
+pub use device::DeviceChoice;

@@ -1,0 +1,39 @@
+//! One file for each command. A file has a clap `Args`, whose doc comment is its help, and
+//! `pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output>`. An `Err` is exit code 1.
+
+mod completions;
+
+use crate::cli::Shared;
+use crate::output::Output;
+
+macro_rules! commands {
+    ($($title:literal { $($variant:ident => $module:ident,)* })*) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($($variant($module::Args),)*)*
+        }
+
+        /// Headings of the help, each with its commands.
+        pub const GROUPS: &[(&str, &[&str])] = &[$(($title, &[$(stringify!($module)),*])),*];
+
+        impl Command {
+            pub fn run(self, shared: &Shared) -> anyhow::Result<Output> {
+                match self {
+                    $($(Self::$variant(args) => $module::run(args, shared),)*)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    "Put gates on trial" {
+    }
+    "Your own project" {
+    }
+    "Models" {
+    }
+    "This machine" {
+        Completions => completions,
+    }
+}
