@@ -1,0 +1,178 @@
+//! The record of a run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Gate, Mutant, SCHEMA_VERSION, Score, Site};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum DeviceKind {
+    Cpu,
+    Cuda,
+}
+
+/// What ran the kernels.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Device {
+    pub kind: DeviceKind,
+    pub name: String,
+    /// Such as `sm_110` or `x86_64`.
+    pub arch: Option<String>,
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.arch {
+            Some(arch) => write!(f, "{} ({}, {arch})", self.kind, self.name),
+            None => write!(f, "{} ({})", self.kind, self.name),
+        }
+    }
+}
+
+/// One part of a matrix that was split with `--shard`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Shard {
+    /// Counts from 0.
+    pub index: usize,
+    pub count: usize,
+}
+
+impl FromStr for Shard {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.split_once('/')
+            .and_then(|(index, count)| Some(Self { index: index.parse().ok()?, count: count.parse().ok()? }))
+            .filter(|shard| shard.index < shard.count)
+            .ok_or_else(|| "a shard is K/N, with K from 0 to N - 1".into())
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.count)
+    }
+}
+
+/// Whether the run reached its end.
+// Ordered from best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    #[default]
+    Finished,
+    /// It stopped cleanly before its end, at `--max-time` or on Ctrl-C.
+    Stopped,
+    /// It is still going, or was killed.
+    Running,
+}
+
+/// Source that the parser could not read, and that has no automatic mutants.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Skipped {
+    pub site: Site,
+    pub why: String,
+}
+
+/// A run of EXL3 Lab, or several merged. JSON has no infinity, so the largest double stands for it in figures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "run.json")]
+pub struct Run {
+    /// The version of this format.
+    #[schemars(extend("const" = SCHEMA_VERSION))]
+    pub schema: u32,
+    /// The version of the lab that wrote it.
+    #[serde(default)]
+    pub lab_version: String,
+    /// The verdict, as the lab's exit code.
+    #[serde(default)]
+    pub exit_code: u8,
+    #[serde(default)]
+    pub state: State,
+    /// The command that was run. Null in a merged record.
+    pub command: Option<String>,
+    /// The name of a `lab.toml` project. Null for the built-in gates.
+    pub project: Option<String>,
+    /// In a record that merges several devices, the first of them; each gate then names its own.
+    pub device: Device,
+    pub commit: Option<String>,
+    /// A digest of the source under test, the same on every device. Only runs that agree on it are merged.
+    #[serde(default)]
+    pub source_digest: String,
+    #[serde(default)]
+    pub seed: u64,
+    pub shard: Option<Shard>,
+    /// When it began, in seconds since 1970 UTC.
+    #[serde(default)]
+    pub started: u64,
+    /// How long it took. In a merged record, the sum.
+    #[serde(default)]
+    pub seconds: f64,
+    /// Of the automatic mutants. Null if there are none.
+    pub score: Option<Score>,
+    /// One entry for each gate and device.
+    pub gates: Vec<Gate>,
+    #[serde(default)]
+    pub skipped: Vec<Skipped>,
+    /// The text of the mutated files, by the names that sites use.
+    #[serde(default)]
+    pub sources: BTreeMap<String, String>,
+}
+
+impl Run {
+    /// A run that has just begun. It cannot pass until its state is set to [`State::Finished`].
+    pub fn new(device: Device, source_digest: impl Into<String>) -> Self {
+        Self {
+            schema: SCHEMA_VERSION,
+            lab_version: env!("CARGO_PKG_VERSION").into(),
+            exit_code: 0,
+            state: State::Running,
+            command: None,
+            project: None,
+            device,
+            commit: None,
+            source_digest: source_digest.into(),
+            seed: 0,
+            shard: None,
+            started: 0,
+            seconds: 0.0,
+            score: None,
+            gates: Vec::new(),
+            skipped: Vec::new(),
+            sources: BTreeMap::new(),
+        }
+    }
+
+    pub fn device_of<'a>(&'a self, gate: &'a Gate) -> &'a Device {
+        gate.device.as_ref().unwrap_or(&self.device)
+    }
+
+    /// Every device, once, the run's own first.
+    pub fn devices(&self) -> Vec<&Device> {
+        let mut devices = vec![&self.device];
+        for device in self.gates.iter().filter_map(|gate| gate.device.as_ref()) {
+            if !devices.contains(&device) {
+                devices.push(device);
+            }
+        }
+        devices
+    }
+
+    pub fn mutants(&self) -> impl Iterator<Item = (&Gate, &Mutant)> {
+        self.gates.iter().flat_map(|gate| gate.mutants.iter().map(move |mutant| (gate, mutant)))
+    }
+
+    /// This run with its derived fields filled in: exit code, score, headrooms and suggested tolerances.
+    /// Writing, reading and merging all do this, so nobody else need set them.
+    pub fn concluded(mut self) -> Self {
+        self.gates.iter_mut().for_each(Gate::record_headroom);
+        self.score = Score::of(&self);
+        self.exit_code = self.verdict().exit_code();
+        self
+    }
+}
