@@ -1,0 +1,66 @@
+//! One TOML file, and errors that point into it.
+
+use serde::de::DeserializeOwned;
+
+use crate::unknown_name;
+
+/// A mistake in `lab.toml` or in a file that it names.
+#[derive(Debug, thiserror::Error)]
+#[error("{place}: {message}")]
+pub struct ManifestError {
+    /// The file and the line.
+    pub place: String,
+    pub message: String,
+}
+
+pub(super) struct Document<'a> {
+    file: &'a str,
+    text: String,
+}
+
+impl<'a> Document<'a> {
+    /// Takes UTF-8, with or without a byte order mark, and UTF-16 with one.
+    pub fn decode(file: &'a str, bytes: &[u8]) -> Result<Self, ManifestError> {
+        let wide = |unit: fn([u8; 2]) -> u16| {
+            let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+            String::from_utf16(&units).map_err(|_| 0)
+        };
+        let decoded = match bytes {
+            [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
+            [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
+            _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| error.valid_up_to()),
+        };
+        let text = decoded.map_err(|at| ManifestError {
+            place: format!("{file}:{}", line_of(bytes, at)),
+            message: "this is not UTF-8; save the file as UTF-8".to_owned(),
+        })?;
+        Ok(Self { file, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") })
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ManifestError> {
+        toml::from_str(&self.text).map_err(|error| {
+            self.error(error.span().map_or(0, |span| span.start), with_suggestion(error.message().trim_end()))
+        })
+    }
+
+    pub fn place(&self, offset: usize) -> String {
+        format!("{}:{}", self.file, line_of(self.text.as_bytes(), offset))
+    }
+
+    pub fn error(&self, offset: usize, message: impl Into<String>) -> ManifestError {
+        ManifestError { place: self.place(offset), message: message.into() }
+    }
+}
+
+fn line_of(text: &[u8], offset: usize) -> usize {
+    1 + text.iter().take(offset).filter(|&&byte| byte == b'\n').count()
+}
+
+/// Rewords serde's "unknown field `a`, expected one of `b`, `c`".
+fn with_suggestion(message: &str) -> String {
+    let reworded = [("unknown field `", "key"), ("unknown variant `", "value")].iter().find_map(|(opening, kind)| {
+        let (name, known) = message.strip_prefix(opening)?.rsplit_once("`, expected ")?;
+        Some(unknown_name(kind, name, known.split('`').skip(1).step_by(2)))
+    });
+    reworded.unwrap_or_else(|| message.to_owned())
+}
