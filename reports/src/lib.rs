@@ -1,1 +1,48 @@
-//! Internal: a record as HTML, JUnit, Markdown and terminal text.
+//! Internal: a record as HTML, JUnit, Markdown and terminal text. Each is a pure function of the record.
+//!
+//! ```no_run
+//! # use std::path::Path;
+//! # use exl3_reports::{Report, read_run};
+//! let report = Report::new(read_run(Path::new("lab.out"))?);
+//! report.write_folder(Path::new("again.out"))?;
+//! report.publish_to_github(Path::new("."))?;
+//! print!("{}", report.terminal(exl3_reports::stdout_wants_colour()));
+//! # Ok::<(), exl3_reports::Error>(())
+//! ```
+
+mod explain;
+mod findings;
+mod folder;
+mod github;
+mod html;
+mod junit;
+mod markdown;
+mod terminal;
+mod text;
+
+use exl3_record::Run;
+
+pub use folder::{Error, read_run, write_record};
+pub use terminal::stdout_wants_colour;
+
+/// A run, ready to be shown.
+pub struct Report {
+    run: Run,
+    earlier: Option<Run>,
+}
+
+impl Report {
+    pub fn new(run: Run) -> Self {
+        Self { run: run.concluded(), earlier: None }
+    }
+
+    /// Also shows what got worse since `earlier`. The verdict does not change.
+    pub fn compared_with(self, earlier: impl Into<Option<Run>>) -> Self {
+        Self { earlier: earlier.into(), ..self }
+    }
+
+    /// The record, with its exit code and score filled in.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+}

@@ -1,0 +1,1 @@
+document.body.textContent = JSON.parse(document.getElementById("data").textContent).headline;

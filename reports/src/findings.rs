@@ -1,0 +1,164 @@
+//! What a reader must not overlook, worst first.
+
+use std::collections::HashMap;
+
+use exl3_record::{Change, Gate, Mutant, Outcome, Regression, Run, State, Status, Verdict};
+
+use crate::text::{self, count, number};
+use crate::{Report, explain};
+
+pub struct Finding<'a> {
+    /// What it makes of the run. [`Verdict::Pass`] for something that is only worth knowing.
+    pub verdict: Verdict,
+    /// A word or two, such as "missed".
+    pub label: String,
+    pub gate: Option<&'a Gate>,
+    pub mutant: Option<&'a Mutant>,
+    pub text: String,
+    /// It tells of something that was not tested, rather than of a result.
+    pub untested: bool,
+}
+
+impl<'a> Finding<'a> {
+    fn new(verdict: Verdict, label: impl ToString, gate: Option<&'a Gate>, text: impl Into<String>) -> Self {
+        let verdict = if gate.is_none_or(Gate::counts) { verdict } else { Verdict::Pass };
+        Self { verdict, label: label.to_string(), gate, mutant: None, text: text.into(), untested: false }
+    }
+
+    fn untested(self) -> Self {
+        Self { untested: true, ..self }
+    }
+
+    /// "double-intermediate in logits-narrow".
+    pub fn subject(&self, run: &Run) -> String {
+        match (self.mutant, self.gate) {
+            (Some(mutant), Some(gate)) => format!("{} in {}", mutant.name, title(run, gate)),
+            (_, Some(gate)) => title(run, gate),
+            _ => "this run".into(),
+        }
+    }
+}
+
+/// A gate's name, with its device where the run has several.
+pub fn title(run: &Run, gate: &Gate) -> String {
+    let control = if gate.control { " (control)" } else { "" };
+    match device_label(run, gate) {
+        Some(device) => format!("{}{control} on {device}", gate.name),
+        None => format!("{}{control}", gate.name),
+    }
+}
+
+/// The device's kind, or its name if that is needed to tell it from the others.
+pub fn device_label(run: &Run, gate: &Gate) -> Option<String> {
+    let device = gate.device.as_ref()?;
+    let shared = run.devices().iter().any(|&other| other != device && other.kind == device.kind);
+    Some(if shared { device.name.clone() } else { device.kind.to_string() })
+}
+
+impl Report {
+    pub(crate) fn findings(&self) -> Vec<Finding<'_>> {
+        let run = &self.run;
+        let whole = |verdict, label, text: &str| Finding::new(verdict, label, None, text).untested();
+        let mut findings = match run.state {
+            State::Finished => vec![],
+            State::Stopped => {
+                vec![whole(Verdict::Incomplete, "stopped", "it stopped early; --resume goes on from here")]
+            }
+            State::Running => vec![whole(Verdict::Incomplete, "unfinished", "it was killed, or is still going")],
+        };
+        if let Some(shard) = run.shard {
+            findings.push(whole(
+                Verdict::Pass,
+                "shard",
+                &format!("it is shard {shard} only; lab report merges them all"),
+            ));
+        }
+        findings.extend(run.gates.iter().flat_map(of_gate));
+        findings.extend(disagreements(run));
+        if !run.skipped.is_empty() {
+            let regions = count(run.skipped.len(), "region");
+            findings.push(whole(
+                Verdict::Pass,
+                "skipped",
+                &format!("{regions} of source could not be parsed for automatic mutants"),
+            ));
+        }
+        findings
+            .sort_by_key(|found| (std::cmp::Reverse(found.verdict), found.mutant.is_some_and(Mutant::is_automatic)));
+        findings
+    }
+
+    /// What got worse, if there is an earlier run to compare with.
+    pub(crate) fn regressions(&self) -> Option<Vec<Finding<'_>>> {
+        Some(exl3_record::regressions(self.earlier.as_ref()?, &self.run).into_iter().map(of_regression).collect())
+    }
+}
+
+fn of_gate(gate: &Gate) -> Vec<Finding<'_>> {
+    let finding = |verdict, label: &str, text: String| Finding::new(verdict, label, Some(gate), text);
+    let mut findings = match gate.baseline.status {
+        Status::Red => vec![finding(Verdict::Red, "red", explain::baseline(&gate.baseline))],
+        Status::NotRun => vec![finding(Verdict::Red, "not-run", explain::baseline(&gate.baseline)).untested()],
+        Status::Green if gate.lacks_mutants() => {
+            vec![finding(Verdict::Blind, "no mutant", "nothing shows that this gate can fail".into())]
+        }
+        Status::Green => vec![],
+    };
+    // Mutants that did not run for one cause are one finding, since there may be thousands.
+    let mut idle: Vec<(String, Vec<&Mutant>)> = Vec::new();
+    for mutant in gate.mutants.iter().filter(|mutant| mutant.verdict() != Verdict::Pass || mutant.is_left_out()) {
+        let why = explain::mutant(gate, mutant);
+        if mutant.outcome != Outcome::NotRun {
+            let untested = mutant.verdict() == Verdict::Incomplete;
+            let found = finding(mutant.verdict(), &mutant.outcome.to_string(), why);
+            findings.push(Finding { mutant: Some(mutant), untested, ..found });
+        } else if let Some((_, mutants)) = idle.iter_mut().find(|(known, _)| *known == why) {
+            mutants.push(mutant);
+        } else {
+            idle.push((why, vec![mutant]));
+        }
+    }
+    findings.extend(idle.into_iter().map(|(why, mutants)| {
+        let (mutant, text) = match mutants[..] {
+            [mutant] => (Some(mutant), why),
+            _ => (None, format!("{}: {why}", count(mutants.len(), "mutant"))),
+        };
+        Finding { mutant, ..finding(mutants[0].verdict(), "not-run", text).untested() }
+    }));
+    findings
+}
+
+/// Mutants that ran under one gate on several devices, with different outcomes.
+pub fn disagreements(run: &Run) -> Vec<Finding<'_>> {
+    let mut first = HashMap::new();
+    let mut findings = Vec::new();
+    for (gate, mutant) in run.mutants().filter(|(_, mutant)| mutant.outcome != Outcome::NotRun) {
+        let (other_gate, other) = *first.entry((&gate.name, &mutant.name)).or_insert((gate, mutant.outcome));
+        if other != mutant.outcome {
+            let text = format!(
+                "{} here, but {other} on {}",
+                mutant.outcome,
+                device_label(run, other_gate).unwrap_or_default()
+            );
+            findings.push(Finding { mutant: Some(mutant), ..Finding::new(Verdict::Pass, "differs", Some(gate), text) });
+        }
+    }
+    findings
+}
+
+fn of_regression(Regression { gate, change }: Regression<'_>) -> Finding<'_> {
+    let (label, mutant, text) = match change {
+        Change::BaselineBroke => {
+            ("broke", None, format!("the baseline was green, and is now {}", gate.baseline.status))
+        }
+        Change::FloorRose { was, now } => {
+            ("blunter", None, format!("the floor rose from {} to {}", text::floor(was), text::floor(now)))
+        }
+        Change::RatiosFell { by } => ("blunter", None, format!("its mutants' ratios fell {}-fold", number(by))),
+        Change::NewlyMissed { mutant, was } => {
+            let was = was.map_or("is new".into(), |was| format!("was {was}"));
+            ("newly missed", Some(mutant), format!("it {was}, and is now {}", mutant.outcome))
+        }
+    };
+    Finding { mutant, ..Finding::new(Verdict::Blind, label, Some(gate), text) }
+}
