@@ -9,6 +9,24 @@ pub enum Marker {
     Mul1,
 }
 
+impl Marker {
+    /// The last part of its tensor's name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Marker::Mcg => "mcg",
+            Marker::Mul1 => "mul1",
+        }
+    }
+
+    /// The number that its tensor holds.
+    pub(crate) fn value(self) -> u32 {
+        match self {
+            Marker::Mcg => 0xCBAC_1FED,
+            Marker::Mul1 => 0x83DC_D12D,
+        }
+    }
+}
+
 /// The per-channel scales on one side of an EXL3 layer.
 #[derive(Clone, Debug)]
 pub enum Scales {
@@ -35,7 +53,10 @@ pub enum Matrix {
     /// F16, BF16 or F32 (n, k).
     Dense(Tensor),
     /// `weight` is F8_E4M3 (n, k); `scale` is F8_E8M0, one for each 128 × 128 block.
-    Fp8 { weight: Tensor, scale: Tensor },
+    Fp8 {
+        weight: Tensor,
+        scale: Tensor,
+    },
 }
 
 /// A linear layer. `inputs` and `outputs` are the true widths, which a trellis may exceed.
@@ -45,6 +66,7 @@ pub struct Linear {
     pub inputs: usize,
     pub outputs: usize,
     pub matrix: Matrix,
+    /// Floats, `outputs` of them. An EXL3 layer's reader rounds them to fp16.
     pub bias: Option<Tensor>,
 }
 

@@ -1,0 +1,65 @@
+//! Reads small text files as editors and shells save them.
+
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{ErrorKind, Read};
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+
+use crate::Problem;
+
+pub(crate) const LFS_POINTER: &str = "is a Git LFS pointer, not the file itself; run `git lfs pull`";
+
+pub(crate) fn is_lfs_pointer(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"version https://git-lfs") || bytes.starts_with(b"version https://hawser")
+}
+
+/// Decodes UTF-8, or UTF-16 with a byte-order mark, and drops the mark. The error is the cause.
+pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
+    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = body.as_chunks();
+        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
+        let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
+        text.map(Cow::Owned).ok_or_else(|| "is not valid UTF-16".to_string())
+    };
+    match bytes {
+        [0xFF, 0xFE, body @ ..] => utf16(body, u16::from_le_bytes),
+        [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, body @ ..] | body => {
+            str::from_utf8(body).map(Cow::Borrowed).map_err(|error| format!("is not UTF-8 text: {error}"))
+        }
+    }
+}
+
+pub(crate) fn parse_json<T: DeserializeOwned>(file: &Path, bytes: &[u8]) -> Result<T, Problem> {
+    if is_lfs_pointer(bytes) {
+        return Err(Problem::in_file(file, LFS_POINTER));
+    }
+    let text = decode_text(bytes).map_err(|cause| Problem::in_file(file, cause))?;
+    serde_json::from_str(&text).map_err(|error| Problem::in_file(file, format!("cannot be read as JSON: {error}")))
+}
+
+/// Opens a regular file and gives its length. Opening a pipe would hang.
+pub(crate) fn open_file(path: &Path) -> Result<(File, u64), Problem> {
+    let problem = |error: std::io::Error| match error.kind() {
+        ErrorKind::NotFound if path.is_symlink() => Problem::in_file(path, "is a link whose target is missing"),
+        ErrorKind::NotFound => Problem::in_file(path, "is missing"),
+        _ => Problem::in_file(path, format!("cannot be opened: {error}")),
+    };
+    let metadata = path.metadata().map_err(problem)?;
+    if !metadata.is_file() {
+        return Err(Problem::in_file(path, "is not a regular file"));
+    }
+    Ok((File::open(path).map_err(problem)?, metadata.len()))
+}
+
+pub(crate) fn read_file(path: &Path, limit: u64) -> Result<Vec<u8>, Problem> {
+    let (file, length) = open_file(path)?;
+    if length > limit {
+        return Err(Problem::in_file(path, format!("is {length} bytes long, over the limit of {limit}")));
+    }
+    let mut bytes = Vec::with_capacity(length as usize);
+    let read = file.take(limit).read_to_end(&mut bytes);
+    read.map(|_| bytes).map_err(|error| Problem::in_file(path, format!("cannot be read: {error}")))
+}
