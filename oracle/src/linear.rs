@@ -1,0 +1,81 @@
+//! `y = x·W + bias`, for a matrix in any format. Only 128 outputs' weights are dense at a time.
+
+use exl3_checkpoint::{Exl3, Linear, Matrix};
+use rayon::prelude::*;
+
+use crate::exl3::{self, BLOCK};
+use crate::products::matrix_product;
+use crate::rows::{add_scaled, multiply, vector};
+use crate::{Rounding, Rows, fp8};
+
+/// The layer's output, with its input and output rounded.
+pub fn apply(layer: &Linear, x: &Rows, rounding: Rounding) -> Rows {
+    rounding.rows(apply_wide(layer, x, rounding))
+}
+
+/// As [`apply`], for an output that is not stored in half precision.
+pub fn apply_wide(layer: &Linear, x: &Rows, rounding: Rounding) -> Rows {
+    assert_eq!(x.width(), layer.inputs, "the input of {}", layer.name);
+    let y = match (&layer.matrix, rounding) {
+        (Matrix::Exl3(exl3), Rounding::Fp16) => run_time_form(exl3, x, rounding).columns(0..layer.outputs),
+        (_, Rounding::Fp16) => dense_form(layer, &rounding.rows(x.clone())),
+        (_, Rounding::Identity) => dense_form(layer, x),
+    };
+    let Some(mut bias) = layer.bias.as_ref().map(vector) else { return y };
+    if matches!(layer.matrix, Matrix::Exl3(_)) {
+        Rounding::Fp16.apply(&mut bias);
+    }
+    y.map_rows(|_, row| add_scaled(row, 1.0, &bias))
+}
+
+/// The exact weights as (outputs, inputs), the way PyTorch holds them.
+pub fn dense(layer: &Linear) -> Rows {
+    let blocks = each_dense_block(layer, |block| block);
+    Rows::new(layer.inputs, blocks.iter().map(Rows::values).collect::<Vec<_>>().concat())
+}
+
+/// `(x ⊙ suh)·H` at the padded width: what an engine multiplies by `T`.
+pub fn transformed_input(layer: &Exl3, x: &Rows, rounding: Rounding) -> Rows {
+    let suh = exl3::scales(&layer.suh);
+    x.columns(0..suh.len()).map_rows(|_, row| {
+        rounding.apply(row);
+        multiply(row, &suh);
+        exl3::hadamard(row);
+        rounding.apply(row);
+    })
+}
+
+/// `((((x ⊙ suh)·H)·T)·H) ⊙ svh`, at the padded width. It is the dense form's map, with a value to round inside it.
+pub fn run_time_form(layer: &Exl3, x: &Rows, rounding: Rounding) -> Rows {
+    let (x, svh) = (transformed_input(layer, x, rounding), exl3::scales(&layer.svh));
+    let blocks = (0..svh.len() / BLOCK).into_par_iter();
+    let products: Vec<Rows> = blocks.map(|block| matrix_product(&x, &exl3::inner_columns(layer, block))).collect();
+    Rows::join(&products).map_rows(|_, row| {
+        exl3::hadamard(row);
+        multiply(row, &svh);
+    })
+}
+
+fn dense_form(layer: &Linear, x: &Rows) -> Rows {
+    Rows::join(&each_dense_block(layer, |block| matrix_product(x, &block)))
+}
+
+/// Calls `visit` on each run of 128 rows of the (outputs, inputs) matrix, with the padding dropped.
+fn each_dense_block(layer: &Linear, visit: impl Fn(Rows) -> Rows + Sync + Send) -> Vec<Rows> {
+    let blocks = (0..layer.outputs.div_ceil(BLOCK)).into_par_iter();
+    let rows = |block: usize| block * BLOCK..layer.outputs.min((block + 1) * BLOCK);
+    match &layer.matrix {
+        Matrix::Dense(weight) => blocks.map(|block| visit(Rows::from_tensor(&weight.rows(rows(block))))).collect(),
+        Matrix::Fp8 { weight, scale } => {
+            blocks.map(|block| visit(fp8::dense_rows(weight, scale, rows(block)))).collect()
+        }
+        Matrix::Exl3(exl3) => {
+            let (suh, svh) = (exl3::scales(&exl3.suh), exl3::scales(&exl3.svh));
+            let unpadded = |block: usize| match exl3::dense_columns(exl3, &suh, &svh, block) {
+                padded if (padded.count(), padded.width()) == (rows(block).len(), layer.inputs) => padded,
+                padded => padded.select(0..rows(block).len()).columns(0..layer.inputs),
+            };
+            blocks.map(unpadded).map(visit).collect()
+        }
+    }
+}
