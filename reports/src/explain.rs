@@ -93,15 +93,15 @@ pub fn baseline(baseline: &Baseline) -> String {
 
 pub fn mutant(gate: &Gate, mutant: &Mutant) -> String {
     let case = mutant.case.as_ref();
-    let ratio = mutant.ratio.map(|ratio| format!("the error is {} × the tolerance", number(ratio)));
+    let ratio = mutant.ratio.map(|ratio| format!(", at ratio {}", number(ratio))).unwrap_or_default();
     let found = match mutant.outcome {
         Outcome::Caught => case.map(red),
         Outcome::FalseAlarm => Some(sentences([Some("a harmless rewrite turned the gate red".into()), case.map(red)])),
         Outcome::Missed => {
             let headroom = gate.headroom_of(mutant).map(headroom);
-            Some(sentences([ratio.or(Some("the gate stayed green".into())), headroom]))
+            Some(sentences([Some(format!("the gate stayed green{ratio}")), headroom]))
         }
-        Outcome::Harmless => Some(sentences([Some("rightly stayed green".into()), ratio])),
+        Outcome::Harmless => Some(format!("the gate rightly stayed green{ratio}")),
         Outcome::Uncovered => Some("no case executes this code".into()),
         Outcome::Waived => mutant.waiver.clone(),
         Outcome::Equivalent => Some("it compiles to the same code".into()),

@@ -1,6 +1,7 @@
 //! Internal: the repository's chores. Each is a module with an `Args` and a `run`.
 
 mod schema;
+mod screenshot;
 
 use std::path::Path;
 
@@ -12,6 +13,7 @@ use xshell::Shell;
 #[command(bin_name = "cargo xtask")]
 enum Chore {
     Schema(schema::Args),
+    Screenshot(screenshot::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -20,6 +22,7 @@ fn main() -> anyhow::Result<()> {
     sh.change_dir(root());
     match chore {
         Chore::Schema(args) => schema::run(&sh, args),
+        Chore::Screenshot(args) => screenshot::run(&sh, args),
     }
 }
 
