@@ -1,1 +1,30 @@
 //! Internal: compiles and launches kernels on a GPU or on the host.
+//!
+//! One CUDA source serves two devices. `cuda` compiles it with NVRTC. `cpu` compiles it with the host's C++ compiler
+//! and runs CUDA threads as fibers, optionally checking every memory access. See `docs/devices.md`.
+//!
+//! Kernels are trusted code: a launch can do whatever its source says with the addresses that it is given.
+
+mod arch;
+mod backend;
+mod buffer;
+mod cache;
+mod cpu;
+mod cuda;
+mod device;
+mod doctor;
+mod error;
+mod kernel;
+mod options;
+mod source;
+mod stream;
+
+pub use arch::{ARCHES, Limits};
+pub use buffer::{Buffer, Ptr};
+pub use cuda::{Resources, compile_for};
+pub use device::{Device, Graph};
+pub use doctor::{Doctor, Finding, doctor};
+pub use error::{Error, Result};
+pub use kernel::{Event, Kernel, Launch};
+pub use options::{Info, Kind, Memory, Options, Target};
+pub use source::Source;

@@ -1,0 +1,181 @@
+//! The memory that a kernel may touch, with the last write and read of every part of it.
+
+use super::history::Stamp;
+use crate::{Result, cpu::pages::Pages};
+use std::ops::Range;
+
+/// Larger shadows are mapped lazily.
+const MAX_HEAP_CELLS: usize = 64 * 1024;
+/// In place of a word's write: its bytes have cells of their own, at the index that is in place of its read.
+const SPLIT: Stamp = Stamp(u64::MAX);
+
+#[derive(Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Cell {
+    pub write: Stamp,
+    pub read: Stamp,
+}
+
+enum Words {
+    Heap(Vec<Cell>),
+    Mapped(Pages),
+}
+
+/// A buffer, a `__shared__` array, or a launch's dynamic shared memory.
+pub struct Region {
+    pub start: usize,
+    pub len: usize,
+    pub shared: bool,
+    /// Spares a whole upload from touching its shadow.
+    pub wholly_written: bool,
+    words: Words,
+    bytes: Vec<[Cell; 4]>,
+}
+
+impl Region {
+    fn new(range: Range<usize>, shared: bool) -> Result<Self> {
+        let count = range.len().div_ceil(4);
+        let words = match count {
+            0..=MAX_HEAP_CELLS => Words::Heap(bytemuck::zeroed_vec(count)),
+            _ => Words::Mapped(Pages::new(count * size_of::<Cell>())?),
+        };
+        Ok(Self { start: range.start, len: range.len(), shared, wholly_written: false, words, bytes: Vec::new() })
+    }
+
+    #[inline(always)]
+    fn holds(&self, address: usize, bytes: usize) -> bool {
+        let offset = address.wrapping_sub(self.start);
+        offset < self.len && bytes <= self.len - offset
+    }
+
+    /// Visits the cells of a range in order, with the number of bytes that each stands for.
+    #[inline(always)]
+    pub fn visit<E>(
+        &mut self,
+        address: usize,
+        bytes: usize,
+        mut visit: impl FnMut(&mut Cell, usize) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let words = match &mut self.words {
+            Words::Heap(cells) => cells.as_mut_slice(),
+            // SAFETY: the pages were mapped for this many cells, for which zeros are valid.
+            Words::Mapped(pages) => unsafe {
+                std::slice::from_raw_parts_mut(pages.start().cast(), self.len.div_ceil(4))
+            },
+        };
+        let mut offset = address - self.start;
+        let end = offset + bytes;
+        while offset < end {
+            let (word, first): (&mut Cell, _) = (&mut words[offset / 4], offset % 4);
+            let count = (4 - first).min(end - offset);
+            offset += count;
+            if word.write != SPLIT {
+                if count == 4 {
+                    visit(word, 4)?;
+                    continue;
+                }
+                self.bytes.push([*word; 4]);
+                *word = Cell { write: SPLIT, read: Stamp(self.bytes.len() as u64 - 1) };
+            }
+            for cell in &mut self.bytes[word.read.0 as usize][first..first + count] {
+                visit(cell, 1)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn update(&mut self, address: usize, bytes: usize, mut update: impl FnMut(&mut Cell, usize)) {
+        let Ok(()) = self.visit::<std::convert::Infallible>(address, bytes, |cell, bytes| {
+            update(cell, bytes);
+            Ok(())
+        });
+    }
+
+    pub fn describe(&self, address: usize) -> String {
+        let kind = if self.shared { "shared array" } else { "buffer" };
+        format!("byte {} of a {kind} of {} bytes", address.wrapping_sub(self.start) as isize, self.len)
+    }
+}
+
+pub struct Shadow {
+    /// Sorted by address.
+    regions: Vec<Region>,
+    /// The region last found on each page, modulo the table's size. Only a hint.
+    recent: [usize; 256],
+}
+
+impl Shadow {
+    pub fn new() -> Self {
+        Self { regions: Vec::new(), recent: [0; 256] }
+    }
+
+    pub fn add_buffer(&mut self, range: Range<usize>) -> Result<()> {
+        self.add(range, false)
+    }
+
+    pub fn add(&mut self, range: Range<usize>, shared: bool) -> Result<()> {
+        let place = self.regions.partition_point(|region| region.start < range.start);
+        self.regions.insert(place, Region::new(range, shared)?);
+        Ok(())
+    }
+
+    pub fn remove_buffer(&mut self, start: usize) {
+        if let Ok(place) = self.regions.binary_search_by_key(&start, |region| region.start) {
+            self.regions.remove(place);
+        }
+    }
+
+    pub fn remove_shared(&mut self) {
+        self.regions.retain(|region| !region.shared);
+    }
+
+    #[inline(always)]
+    pub fn find(&mut self, address: usize, bytes: usize) -> Option<&mut Region> {
+        let hint = &mut self.recent[(address >> 12 ^ address >> 20) % 256];
+        if !self.regions.get(*hint).is_some_and(|region| region.holds(address, bytes)) {
+            *hint = self.regions.partition_point(|region| region.start <= address).checked_sub(1)?;
+            if !self.regions[*hint].holds(address, bytes) {
+                return None;
+            }
+        }
+        self.regions.get_mut(*hint)
+    }
+
+    /// Places an address that `find` refused.
+    pub fn describe_stray(&self, address: usize) -> String {
+        const NEAR: usize = 256 * 1024;
+        let distance = |region: &&Region| address.abs_diff(address.clamp(region.start, region.start + region.len));
+        match self.regions.iter().min_by_key(distance).filter(|region| distance(region) < NEAR) {
+            Some(region) => format!("{}, out of bounds", region.describe(address)),
+            None if address < NEAR => format!("address {address:#x}, through a null pointer"),
+            None => format!("address {address:#x}, which is in no live buffer"),
+        }
+    }
+
+    pub fn host_wrote(&mut self, address: usize, bytes: usize) {
+        let Some(region) = self.find(address, bytes) else { return };
+        if bytes == region.len {
+            region.wholly_written = true;
+        } else if !region.wholly_written {
+            region.update(address, bytes, |cell, _| cell.write = Stamp::HOST);
+        }
+    }
+
+    /// Copying unwritten bytes is allowed, but does not make their destination written.
+    pub fn host_copied(&mut self, to: usize, from: usize, bytes: usize) {
+        let Some(source) = self.find(from, bytes) else { return };
+        if source.wholly_written {
+            return self.host_wrote(to, bytes);
+        }
+        let (mut written, mut offset) = (Vec::<Range<usize>>::new(), 0);
+        source.update(from, bytes, |cell, size| {
+            match written.last_mut() {
+                _ if cell.write == Stamp::NEVER => {}
+                Some(run) if run.end == offset => run.end += size,
+                _ => written.push(offset..offset + size),
+            }
+            offset += size;
+        });
+        written.into_iter().for_each(|run| self.host_wrote(to + run.start, run.len()));
+    }
+}

@@ -1,0 +1,54 @@
+//! Warp operations, each done once for all lanes when the last has arrived.
+
+use super::abi::{Exchange, WARP, meeting};
+use super::mma::{Format, multiply};
+use crate::error::{Error, Violation};
+use std::array;
+
+/// `live` has the lanes that have not exited.
+pub fn perform(operation: u32, live: u32, exchange: &mut Exchange) -> Result<(), Box<Violation>> {
+    let [values, sources, ..] = &exchange.input;
+    let live_values = || lanes(live).map(|lane| values[lane]);
+    match operation {
+        meeting::SYNC_WARP => {}
+        meeting::SHUFFLE => {
+            if live != u32::MAX && lanes(live).any(|lane| live >> sources[lane] & 1 == 0) {
+                return Err(Violation::new(Error::Undefined, "is in a shuffle that reads from a lane that has exited"));
+            }
+            exchange.output[0] = sources.map(|source| values[source as usize % WARP]);
+        }
+        meeting::BALLOT => exchange.output[0] = [ballot(live, exchange); WARP],
+        meeting::MATCH => exchange.output[0] = values.map(|own| live & mask(values, |value| value == own)),
+        meeting::SUM => exchange.output[0] = [live_values().fold(0, u32::wrapping_add); WARP],
+        meeting::MAXIMUM => exchange.output[0] = [live_values().fold(0, u32::max); WARP],
+        _ if live != u32::MAX => {
+            let what = format!("waits at {} for lanes that have exited", meeting::name(operation));
+            return Err(Violation::new(Error::Deadlock, what));
+        }
+        meeting::MMA_F16 => multiply(Format::F16, exchange),
+        meeting::MMA_BF16 => multiply(Format::Bf16, exchange),
+        // Lanes left their rows end to end, which is already the order of the fragments.
+        meeting::MATRICES => exchange.output.copy_from_slice(&exchange.input[..4]),
+        meeting::MATRICES_TRANSPOSED => {
+            for (output, input) in exchange.output.iter_mut().zip(&exchange.input) {
+                let matrix: &[[u16; 8]; 8] = bytemuck::cast_ref(input);
+                let transposed: [[u16; 8]; 8] = array::from_fn(|row| array::from_fn(|column| matrix[column][row]));
+                *output = bytemuck::cast(transposed);
+            }
+        }
+        _ => return Err(Violation::new(Error::Fault, "has a corrupt stack")),
+    }
+    Ok(())
+}
+
+pub fn ballot(live: u32, exchange: &Exchange) -> u32 {
+    live & mask(&exchange.input[0], |vote| vote != 0)
+}
+
+fn lanes(mask: u32) -> impl Iterator<Item = usize> {
+    (0..WARP).filter(move |lane| mask >> lane & 1 != 0)
+}
+
+fn mask(values: &[u32; WARP], test: impl Fn(u32) -> bool) -> u32 {
+    (0..WARP).fold(0, |mask, lane| mask | u32::from(test(values[lane])) << lane)
+}

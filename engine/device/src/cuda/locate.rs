@@ -1,0 +1,63 @@
+//! Where NVRTC may be installed.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+/// Within a toolkit (JetPack's too), a conda environment, or a pip `site-packages`.
+const LIBRARY_FOLDERS: [&str; 8] = [
+    "",
+    "lib64",
+    "lib",
+    "targets/x86_64-linux/lib",
+    "targets/aarch64-linux/lib",
+    "targets/sbsa-linux/lib",
+    "nvidia/cu13/lib",
+    "nvidia/cuda_nvrtc/lib",
+];
+
+/// Libraries to try, best first. `LAB_NVRTC`, a file or a folder, rules out all others.
+pub fn candidates() -> Vec<PathBuf> {
+    if let Some(chosen) = chosen() {
+        return if chosen.is_file() { vec![chosen] } else { libraries_under(&chosen) };
+    }
+    let mut roots: Vec<_> = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
+    roots.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
+    roots.extend(entries(Path::new("/usr/local"), "cuda-"));
+    roots.extend(env::var_os("PYTHONPATH").iter().flat_map(env::split_paths).filter(|path| path.is_absolute()));
+    let prefixes =
+        [variable("VIRTUAL_ENV"), variable("CONDA_PREFIX"), variable("HOME").map(|home| home.join(".local"))];
+    for prefix in prefixes.into_iter().flatten().chain(["/usr/local", "/usr"].map(PathBuf::from)) {
+        for python in entries(&prefix.join("lib"), "python3") {
+            roots.extend([python.join("site-packages"), python.join("dist-packages")]);
+        }
+    }
+    let by_name = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"].map(PathBuf::from);
+    roots.iter().flat_map(|root| libraries_under(root)).chain(by_name).collect()
+}
+
+pub fn chosen() -> Option<PathBuf> {
+    variable("LAB_NVRTC")
+}
+
+/// NVRTC loads this companion by name, which fails unless it is on the loader's path or already loaded.
+pub fn builtins_beside(library: &Path) -> Vec<PathBuf> {
+    library.parent().map(|folder| entries(folder, "libnvrtc-builtins.so.")).unwrap_or_default()
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    std::path::absolute(env::var_os(name)?).ok()
+}
+
+fn libraries_under(root: &Path) -> Vec<PathBuf> {
+    LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&root.join(folder), "libnvrtc.so")).collect()
+}
+
+/// In reverse order of name, which puts later versions first.
+fn entries(folder: &Path, prefix: &str) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = (fs::read_dir(folder).into_iter().flatten().flatten())
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with(prefix))
+        .map(|entry| entry.path())
+        .collect();
+    paths.sort_by(|a, b| b.cmp(a));
+    paths
+}

@@ -1,0 +1,359 @@
+// The instructions that CUDA C++ has no plain spelling for, on sm_80 and later.
+//
+// This is the only file with inline PTX or device conditionals. Each piece has its CPU twin beside it, written
+// against the cpu device's `cpu::` runtime, and the conformance check compares the two on a GPU.
+#pragma once
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned int u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+// ---- Half precision. Pairs travel as one u32, low half first. Everything rounds to nearest even.
+
+struct f16 {
+    u16 bits;
+};
+
+__device__ __forceinline__ f16 to_f16(float value) {
+#ifdef __CUDA_ARCH__
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return f16{bits};
+#else
+    return f16{(u16)cpu::narrow(cpu::Floats{value})};
+#endif
+}
+
+__device__ __forceinline__ float to_f32(f16 value) {
+#ifdef __CUDA_ARCH__
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(value.bits));
+    return wide;
+#else
+    return cpu::widen(value.bits)[0];
+#endif
+}
+
+__device__ __forceinline__ u32 pack_f16x2(float lo, float hi) {
+#ifdef __CUDA_ARCH__
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(hi), "f"(lo));
+    return pair;
+#else
+    return cpu::narrow(cpu::Floats{lo, hi});
+#endif
+}
+
+__device__ __forceinline__ float2 unpack_f16x2(u32 pair) {
+#ifdef __CUDA_ARCH__
+    float lo, hi;
+    asm("{ .reg .f16 lo, hi; mov.b32 {lo, hi}, %2; cvt.f32.f16 %0, lo; cvt.f32.f16 %1, hi; }"
+        : "=f"(lo), "=f"(hi)
+        : "r"(pair));
+    return make_float2(lo, hi);
+#else
+    const cpu::Floats wide = cpu::widen(pair);
+    return make_float2(wide[0], wide[1]);
+#endif
+}
+
+// The explicit `.rn` stops the assembler from fusing a product into a sum.
+__device__ __forceinline__ u32 add_f16x2(u32 a, u32 b) {
+#ifdef __CUDA_ARCH__
+    u32 sum;
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
+    return sum;
+#else
+    return cpu::narrow(cpu::widen(a) + cpu::widen(b));
+#endif
+}
+
+__device__ __forceinline__ u32 mul_f16x2(u32 a, u32 b) {
+#ifdef __CUDA_ARCH__
+    u32 product;
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(a), "r"(b));
+    return product;
+#else
+    return cpu::narrow(cpu::widen(a) * cpu::widen(b));
+#endif
+}
+
+__device__ __forceinline__ u32 fma_f16x2(u32 a, u32 b, u32 c) {
+#ifdef __CUDA_ARCH__
+    u32 result;
+    asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+#else
+    return cpu::narrow(cpu::add_to_odd(cpu::widen(a) * cpu::widen(b), cpu::widen(c)));
+#endif
+}
+
+__device__ __forceinline__ u32 pack_bf16x2(float lo, float hi) {
+#ifdef __CUDA_ARCH__
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(hi), "f"(lo));
+    return pair;
+#else
+    return cpu::to_bf16(lo) | cpu::to_bf16(hi) << 16;
+#endif
+}
+
+// ---- Bits and approximations.
+
+// (value & MASK) ^ FLIP in one instruction; the compiler spends two on a pair of constants.
+template <u32 MASK, u32 FLIP>
+__device__ __forceinline__ u32 and_xor(u32 value) {
+#ifdef __CUDA_ARCH__
+    u32 result;
+    asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(result) : "r"(value), "n"(MASK), "n"(FLIP));
+    return result;
+#else
+    return (value & MASK) ^ FLIP;
+#endif
+}
+
+// Within 2 ulp. Subnormal results become zero.
+__device__ __forceinline__ float fast_exp2(float x) {
+#ifdef __CUDA_ARCH__
+    float result;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+#else
+    return cpu::flush(exp2f(x));
+#endif
+}
+
+// Within 1 ulp. Subnormal inputs and results become zero.
+__device__ __forceinline__ float fast_reciprocal(float x) {
+#ifdef __CUDA_ARCH__
+    float result;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+#else
+    return cpu::flush(1.0f / cpu::flush(x));
+#endif
+}
+
+// ---- Tensor cores: c (16 x 8, f32) += a (16 x 16) . b (16 x 8). With g = lane / 4 and t = 2 * (lane % 4):
+//   a[0] = A[g][t, t+1]   a[1] = A[g+8][t, t+1]   a[2] = A[g][t+8, t+9]   a[3] = A[g+8][t+8, t+9]
+//   b0 = B[t, t+1][g]     b1 = B[t+8, t+9][g]     c[0, 1] = C[g][t, t+1]  c[2, 3] = C[g+8][t, t+1]
+
+__device__ __forceinline__ void mma_f16(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#ifdef __CUDA_ARCH__
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    cpu::mma(cpu::MMA_F16, c, a, b0, b1);
+#endif
+}
+
+__device__ __forceinline__ void mma_bf16(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
+#ifdef __CUDA_ARCH__
+    asm volatile(
+        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+#else
+    cpu::mma(cpu::MMA_BF16, c, a, b0, b1);
+#endif
+}
+
+#ifdef __CUDA_ARCH__
+__device__ __forceinline__ u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
+#endif
+
+// Loads 8 x 8 matrices of 16-bit values. Lane 8m + i gives the address of row i of matrix m, 16-byte aligned,
+// and r[m] = M[g][t, t+1].
+__device__ __forceinline__ void load_matrices(u32 (&r)[4], const void* shared_row) {
+#ifdef __CUDA_ARCH__
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+#else
+    cpu::load_matrices(cpu::MATRICES, r, shared_row);
+#endif
+}
+
+// The addresses of lanes 16 to 31 are ignored.
+__device__ __forceinline__ void load_matrices(u32 (&r)[2], const void* shared_row) {
+#ifdef __CUDA_ARCH__
+    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
+                 : "=r"(r[0]), "=r"(r[1])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+#else
+    cpu::load_matrices(cpu::MATRICES, r, shared_row);
+#endif
+}
+
+// r[m] = M[t, t+1][g].
+__device__ __forceinline__ void load_matrices_transposed(u32 (&r)[4], const void* shared_row) {
+#ifdef __CUDA_ARCH__
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(shared_address(shared_row))
+                 : "memory");
+#else
+    cpu::load_matrices(cpu::MATRICES_TRANSPOSED, r, shared_row);
+#endif
+}
+
+// ---- Asynchronous copies of 16 aligned bytes, past L1. Other threads need a barrier after the copier's wait.
+
+__device__ __forceinline__ void copy_async(void* shared, const void* global) {
+#ifdef __CUDA_ARCH__
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
+#else
+    cpu::copy_async(shared, global, true);
+#endif
+}
+
+// Where not `valid`, writes zeros and does not read `global`.
+__device__ __forceinline__ void copy_async_or_zero(void* shared, const void* global, bool valid) {
+#ifdef __CUDA_ARCH__
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
+                 "r"(valid ? 16 : 0)
+                 : "memory");
+#else
+    cpu::copy_async(shared, global, valid);
+#endif
+}
+
+// Closes a group of this thread's copies. An empty group counts too.
+__device__ __forceinline__ void commit_copies() {
+#ifdef __CUDA_ARCH__
+    asm volatile("cp.async.commit_group;" ::: "memory");
+#else
+    cpu::note(cpu::COMMIT_COPIES);
+#endif
+}
+
+// Waits for all of this thread's groups but the latest PENDING.
+template <int PENDING>
+__device__ __forceinline__ void wait_copies() {
+#ifdef __CUDA_ARCH__
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+#else
+    cpu::note(cpu::WAIT_COPIES, nullptr, PENDING);
+#endif
+}
+
+// ---- Loads with a cache policy.
+
+// For data that is read once and that this launch does not write, such as weights.
+__device__ __forceinline__ u32 load_streaming(const u32* global) {
+#ifdef __CUDA_ARCH__
+    u32 v;
+    asm volatile("ld.global.nc.L1::no_allocate.u32 %0, [%1];" : "=r"(v) : "l"(global));
+    return v;
+#else
+    return cpu::load(cpu::READ_CONSTANT, global);
+#endif
+}
+
+__device__ __forceinline__ uint2 load_streaming(const uint2* global) {
+#ifdef __CUDA_ARCH__
+    uint2 v;
+    asm volatile("ld.global.nc.L1::no_allocate.v2.u32 {%0,%1}, [%2];" : "=r"(v.x), "=r"(v.y) : "l"(global));
+    return v;
+#else
+    return cpu::load(cpu::READ_CONSTANT, global);
+#endif
+}
+
+__device__ __forceinline__ uint4 load_streaming(const uint4* global) {
+#ifdef __CUDA_ARCH__
+    uint4 v;
+    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "l"(global));
+    return v;
+#else
+    return cpu::load(cpu::READ_CONSTANT, global);
+#endif
+}
+
+// For data that another block of this launch wrote: reads L2, never a stale line of L1.
+__device__ __forceinline__ u32 load_fresh(const u32* global) {
+#ifdef __CUDA_ARCH__
+    u32 v;
+    asm volatile("ld.global.cg.u32 %0, [%1];" : "=r"(v) : "l"(global) : "memory");
+    return v;
+#else
+    return cpu::load(cpu::READ_GLOBAL, global);
+#endif
+}
+
+__device__ __forceinline__ float load_fresh(const float* global) {
+#ifdef __CUDA_ARCH__
+    float v;
+    asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(v) : "l"(global) : "memory");
+    return v;
+#else
+    return cpu::load(cpu::READ_GLOBAL, global);
+#endif
+}
+
+__device__ __forceinline__ float2 load_fresh(const float2* global) {
+#ifdef __CUDA_ARCH__
+    float2 v;
+    asm volatile("ld.global.cg.v2.f32 {%0,%1}, [%2];" : "=f"(v.x), "=f"(v.y) : "l"(global) : "memory");
+    return v;
+#else
+    return cpu::load(cpu::READ_GLOBAL, global);
+#endif
+}
+
+__device__ __forceinline__ float4 load_fresh(const float4* global) {
+#ifdef __CUDA_ARCH__
+    float4 v;
+    asm volatile("ld.global.cg.v4.f32 {%0,%1,%2,%3}, [%4];"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+                 : "l"(global)
+                 : "memory");
+    return v;
+#else
+    return cpu::load(cpu::READ_GLOBAL, global);
+#endif
+}
+
+__device__ __forceinline__ void prefetch_l2(const void* global) {
+#ifdef __CUDA_ARCH__
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+#endif
+}
+
+// ---- Dependent launch: on sm_90 and later a kernel may start while earlier ones still run.
+
+// Comes before any global write, and before any read of what an earlier launch wrote. The compiler may move loads
+// through `const __restrict__` pointers above it, so keep those for data that no kernel writes.
+__device__ __forceinline__ void wait_for_previous_kernel() {
+#ifndef __CUDA_ARCH__
+    cpu::note(cpu::WAIT_FOR_PREVIOUS_KERNEL);
+#elif __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Lets the next kernel start once every block has called this or ended. It still waits for this one's results.
+__device__ __forceinline__ void release_next_kernel() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// The launch's `shared_bytes`, 16-byte aligned.
+template <class T>
+__device__ __forceinline__ T* dynamic_shared() {
+#ifdef __CUDA_ARCH__
+    extern __shared__ __align__(16) u8 dynamic_shared_bytes[];
+    return reinterpret_cast<T*>(dynamic_shared_bytes);
+#else
+    return static_cast<T*>(cpu::dynamic_shared());
+#endif
+}
