@@ -13,7 +13,7 @@ use crate::index::INDEX_FILE;
 use crate::load::Loader;
 use crate::tensor::Source;
 use crate::text::open_file;
-use crate::{Config, Error, Index, Linear, Moe, Problem, Result, Tensor, Weights};
+use crate::{Config, Dtype, Error, Index, Linear, Moe, Problem, Result, Tensor, Weights};
 
 /// The headers of a checkpoint of any architecture.
 #[derive(Default)]
@@ -22,6 +22,8 @@ pub struct Checkpoint {
     /// The length of each file whose header could be read.
     pub(crate) files: BTreeMap<PathBuf, u64>,
     pub(crate) tensors: HashMap<Arc<str>, Tensor>,
+    /// By layer: a lone I32 under a name that EXL3 does not have.
+    pub(crate) unknown_markers: HashMap<String, Tensor>,
     index: Index,
     /// Whether some file's names are unknown, so that a tensor which seems missing may be in it.
     has_unread_files: bool,
@@ -95,6 +97,12 @@ impl Checkpoint {
     fn add(&mut self, header: Header) {
         self.problems.extend(header.problems);
         for tensor in header.tensors {
+            if (tensor.dtype(), tensor.byte_len()) == (Dtype::I32, 4)
+                && let Some((layer, suffix)) = tensor.name().rsplit_once('.')
+                && !["mcg", "mul1", "scale"].contains(&suffix)
+            {
+                self.unknown_markers.insert(layer.into(), tensor.clone());
+            }
             if let Some(earlier) = self.tensors.insert(tensor.shared_name(), tensor.clone())
                 && self.problems.len() < MAX_PROBLEMS
             {

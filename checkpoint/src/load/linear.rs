@@ -124,8 +124,11 @@ impl<'a> Loader<'a> {
         self.take(tensor, &dtypes, &[&[], &[1]], Values::Marker(marker)).map(|_| Some(marker))
     }
 
-    /// A marker that the index lists and no file holds was lost: reading the layer as `3inst` would give noise.
+    /// Reading a layer as `3inst` would give noise if its marker is of a kind we do not know, or was lost.
     fn no_marker(&mut self, name: &str) -> Option<Option<Marker>> {
+        if let Some(unknown) = self.checkpoint.unknown_markers.get(name) {
+            return self.refuse(unknown, "is an unknown codebook marker; those known are mcg and mul1");
+        }
         let markers = [Marker::Mcg, Marker::Mul1].map(|marker| format!("{name}.{}", marker.name()));
         match markers.iter().find(|marker| self.checkpoint.lists(marker)) {
             Some(lost) => self.missing(lost, "is missing, though the index lists it"),
