@@ -9,6 +9,7 @@ mod arch;
 mod backend;
 mod buffer;
 mod cache;
+mod conformance;
 mod cpu;
 mod cuda;
 mod device;
@@ -21,6 +22,7 @@ mod stream;
 
 pub use arch::{ARCHES, Limits};
 pub use buffer::{Buffer, Ptr};
+pub use conformance::{Comparison, Conformance, compile_probes, conformance};
 pub use cuda::{Resources, compile_for};
 pub use device::{Device, Graph};
 pub use doctor::{Doctor, Finding, doctor};

@@ -20,6 +20,7 @@ use checks::Checks;
 use compiler::Compiler;
 use module::Module;
 use order::Order;
+pub(crate) use order::mix;
 use pages::Pages;
 pub(crate) use pages::host_memory;
 use std::collections::HashMap;

@@ -1,5 +1,6 @@
 mod api;
 mod checks;
+mod twins;
 
 use bytemuck::{Pod, Zeroable};
 use exl3_device::{Buffer, Device, Kernel, Launch, Options, Ptr, Result, Source, Target};

@@ -194,12 +194,15 @@ CPU_INLINE unsigned __reduce_min_sync(unsigned mask, unsigned value) { return cp
 CPU_INLINE int __reduce_max_sync(unsigned mask, int value) { return cpu::extreme(mask, value, 0x80000000u); }
 CPU_INLINE int __reduce_min_sync(unsigned mask, int value) { return cpu::extreme(mask, value, 0x7fffffffu); }
 
-// ---- Atomics. They are templates so that those a kernel does not call cost no compile time.
+// ---- Atomics. Their signed sums wrap, as on a GPU.
 
-#define CPU_ATOMIC(name, result)                                                                            \
-    template <class T, class Operand>                                                                       \
-    CPU_INLINE T name(T* address, Operand operand) {                                                        \
-        return cpu::atomic<T>(address, operand, [](T a, T b) __attribute__((always_inline)) -> T { return result; }); \
+#define CPU_ATOMIC(name, result)                                                                    \
+    template <class T, class Operand>                                                               \
+    CPU_INLINE T name(T* address, Operand operand) {                                                \
+        const auto update = [](T a, T b) CPU_UNSANITIZED -> T {                                     \
+            return result;                                                                          \
+        };                                                                                          \
+        return cpu::atomic<T>(address, operand, update);                                            \
     }
 CPU_ATOMIC(atomicAdd, a + b)
 CPU_ATOMIC(atomicMax, a > b ? a : b)

@@ -4,9 +4,11 @@
 #define CPU_INLINE inline __attribute__((always_inline))
 #if CPU_CHECKS
 // The runtime's own memory traffic is hidden from the checks, which holds only while it is not inlined.
-#define CPU_UNCHECKED inline __attribute__((noinline, no_sanitize("thread", "undefined")))
+#define CPU_UNSANITIZED __attribute__((no_sanitize("thread", "undefined")))
+#define CPU_UNCHECKED inline __attribute__((noinline)) CPU_UNSANITIZED
 #define CPU_HELPER inline __attribute__((always_inline, no_sanitize("undefined")))
 #else
+#define CPU_UNSANITIZED
 #define CPU_UNCHECKED CPU_INLINE
 #define CPU_HELPER CPU_INLINE
 #endif

@@ -1,6 +1,6 @@
 // Stands in for the runtimes of ThreadSanitizer and UBSan: the compiler's instrumentation reports to the host.
 
-#define CPU_CALLBACK extern "C" __attribute__((noinline, no_sanitize("thread", "undefined")))
+#define CPU_CALLBACK extern "C" __attribute__((noinline)) CPU_UNSANITIZED
 
 namespace cpu {
 
