@@ -2,9 +2,10 @@
 
 function verdictSection() {
   const answers = {
-    pass: run.tally.outcomes.caught ? "Yes" : "Not shown", blind: "No", red: "No", incomplete: "Not yet", empty: "Not yet",
+    pass: run.tally.outcomes.caught ? "Yes" : "Green", blind: "No", red: "No", incomplete: "Not yet", empty: "Not yet",
   };
-  const tone = answers[run.verdict] === "Not shown" ? "quiet" : LOOKS[run.verdict][0];
+  // Green alone earns no yes: a gate has to have caught something.
+  const tone = answers[run.verdict] === "Green" ? "quiet" : LOOKS[run.verdict][0];
   const fact = (label, value) => value && h("div", h("dt", label), h("dd", value));
   const started = new Date(run.started * 1000).toJSON();
   return h("section", { id: "verdict", "aria-labelledby": "headline" },
@@ -35,7 +36,7 @@ function figures() {
     h("dd", value.toLocaleString("en"), of != null && h("small", ` / ${of.toLocaleString("en")}`)));
   return h("dl.figures",
     figure(gates.filter((gate) => gate.baseline.status === "green").length, gates.length, "baselines green"),
-    figure(n("caught"), n("caught") + n("waived") + escaped, "mutants caught"),
+    allMutants.length > 0 && figure(n("caught"), n("caught") + n("waived") + escaped, "mutants caught"),
     floors.length > 0 && figure(floors[0].text, null, floors.length > 1 ? "highest floor" : "floor"));
 }
 

@@ -37,8 +37,8 @@ pub fn headline(run: &Run) -> String {
     match run.verdict() {
         Verdict::Empty => "Nothing was selected, so nothing was tested.".into(),
         Verdict::Pass if all.is_empty() => "No gate here counts in the verdict.".into(),
-        Verdict::Pass if caught == 0 => {
-            format!("{all} stayed green on the real code; no mutant was caught, so that proves little.")
+        Verdict::Pass if tally.judged() == 0 => {
+            format!("{all} stayed green on the real code; no fault was tried.")
         }
         Verdict::Pass if waived > 0 => {
             format!("{all} stayed green on the real code and caught {}, with {waived} waived.", count(caught, "mutant"))

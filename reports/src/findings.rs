@@ -60,6 +60,7 @@ impl Report {
         let run = &self.run;
         let whole = |verdict, label, text: &str| Finding::new(verdict, label, None, text).untested();
         let mut findings = match run.state {
+            _ if run.verdict() == Verdict::Empty => vec![whole(Verdict::Empty, "empty", "no gate was selected")],
             State::Finished => vec![],
             State::Stopped => {
                 vec![whole(Verdict::Incomplete, "stopped", "it stopped early; --resume goes on from here")]
@@ -83,8 +84,7 @@ impl Report {
                 &format!("{regions} of source could not be parsed for automatic mutants"),
             ));
         }
-        findings
-            .sort_by_key(|found| (std::cmp::Reverse(found.verdict), found.mutant.is_some_and(Mutant::is_automatic)));
+        findings.sort_by_key(|found| (std::cmp::Reverse(found.verdict), found.mutant.map(Mutant::is_automatic)));
         findings
     }
 
@@ -156,8 +156,8 @@ fn of_regression(Regression { gate, change }: Regression<'_>) -> Finding<'_> {
         }
         Change::RatiosFell { by } => ("blunter", None, format!("its mutants' ratios fell {}-fold", number(by))),
         Change::NewlyMissed { mutant, was } => {
-            let was = was.map_or("is new".into(), |was| format!("was {was}"));
-            ("newly missed", Some(mutant), format!("it {was}, and is now {}", mutant.outcome))
+            let was = was.map_or("not in the earlier run".into(), |was| format!("{was} before"));
+            ("newly missed", Some(mutant), format!("{} now, {was}", mutant.outcome))
         }
     };
     Finding { mutant, ..Finding::new(Verdict::Blind, label, Some(gate), text) }

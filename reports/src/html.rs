@@ -119,6 +119,9 @@ fn make_visible(value: &mut Value) {
         Value::Array(items) => items.iter_mut().for_each(make_visible),
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
+            if fields.keys().any(|key| !key.bytes().all(|byte| byte.is_ascii_graphic())) {
+                *fields = std::mem::take(fields).into_iter().map(|(key, field)| (visible(&key), field)).collect();
+            }
             fields.values_mut().for_each(make_visible);
         }
         _ => {}

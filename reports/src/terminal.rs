@@ -70,6 +70,9 @@ fn mark(verdict: Verdict) -> (&'static str, &'static str) {
     }
 }
 
+/// Of the outcome column and the name column.
+type Widths = (usize, usize);
+
 struct Screen {
     colour: bool,
     text: String,
@@ -94,6 +97,9 @@ impl Screen {
             listed.truncate(PROBLEMS_A_GATE);
         }
         let width = listed.iter().map(|mutant| mutant.name.chars().count()).fold("baseline".len(), usize::max).min(36);
+        let outcome_width =
+            listed.iter().map(|mutant| mutant.outcome.to_string().len()).fold("caught".len(), usize::max);
+        let width = (outcome_width, width);
         self.line(&[(BOLD, title), (DIM, "  "), (DIM, gate.about.as_deref().unwrap_or_default())]);
 
         let baseline = &gate.baseline;
@@ -125,11 +131,14 @@ impl Screen {
         self.line(&[]);
     }
 
-    fn row(&mut self, (style, mark): (&str, &str), outcome: &str, name: &str, width: usize, why: &str) {
-        self.line(&[(style, &format!("  {mark} {outcome:<9}")), ("", &format!(" {name:<width$}  {}", one_line(why)))]);
+    fn row(&mut self, (style, mark): (&str, &str), outcome: &str, name: &str, (first, second): Widths, why: &str) {
+        self.line(&[
+            (style, &format!("  {mark} {outcome:<first$}")),
+            ("", &format!("  {name:<second$}  {}", one_line(why))),
+        ]);
     }
 
-    fn mutant(&mut self, gate: &Gate, mutant: &Mutant, width: usize) {
+    fn mutant(&mut self, gate: &Gate, mutant: &Mutant, width: Widths) {
         let untried =
             mutant.verdict() == Verdict::Pass && !matches!(mutant.outcome, Outcome::Caught | Outcome::Harmless);
         let mark = if untried { (DIM, "-") } else { mark(mutant.verdict()) };

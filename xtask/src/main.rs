@@ -1,5 +1,10 @@
 //! Internal: the repository's chores. Each is a module with an `Args` and a `run`.
 
+mod aarch64;
+mod install_check;
+mod main_job;
+mod mutate_record;
+mod release;
 mod schema;
 mod screenshot;
 
@@ -12,6 +17,10 @@ use xshell::Shell;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Chore {
+    Aarch64(aarch64::Args),
+    InstallCheck(install_check::Args),
+    MutateRecord(mutate_record::Args),
+    Release(release::Args),
     Schema(schema::Args),
     Screenshot(screenshot::Args),
 }
@@ -21,6 +30,10 @@ fn main() -> anyhow::Result<()> {
     let sh = Shell::new()?;
     sh.change_dir(root());
     match chore {
+        Chore::Aarch64(args) => aarch64::run(&sh, args),
+        Chore::InstallCheck(args) => install_check::run(&sh, args),
+        Chore::MutateRecord(args) => mutate_record::run(&sh, args),
+        Chore::Release(args) => release::run(&sh, args),
         Chore::Schema(args) => schema::run(&sh, args),
         Chore::Screenshot(args) => screenshot::run(&sh, args),
     }

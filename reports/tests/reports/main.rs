@@ -1,0 +1,5 @@
+mod chromium;
+mod examples;
+mod folder;
+mod formats;
+mod page;
