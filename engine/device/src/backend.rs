@@ -1,6 +1,6 @@
 //! What the two devices each provide. Addresses and ranges have been checked by the time they arrive here.
 
-use crate::{Kernel, Launch, Result, Source};
+use crate::{Error, Kernel, Launch, Result, Source};
 use std::{sync::Arc, time::Duration};
 
 /// A kernel that is ready to launch.
@@ -45,9 +45,15 @@ pub(crate) trait Backend: Send {
     }
     fn drop_graph(&mut self, _graph: u64) {}
     fn synchronize(&mut self) -> Result<()>;
-    /// Marks this point in the stream. Every mark is passed to `elapsed` once.
-    fn mark(&mut self) -> Result<u64>;
-    fn elapsed(&mut self, mark: u64) -> Result<Duration>;
+    /// Every timer is stopped once.
+    fn start_timer(&mut self) -> Result<u64>;
+    fn stop_timer(&mut self, timer: u64) -> Result<Duration>;
+    fn set_variant(&mut self, _variant: u32) -> Result<()> {
+        Err(Error::Invalid("only the cpu device has variants".into()))
+    }
+    fn take_marks(&mut self) -> Result<Vec<u16>> {
+        Err(Error::Invalid("only the cpu device has marks".into()))
+    }
 }
 
 /// Maps on all cores. These are plain threads: a rayon worker that waited here could steal a job that wants the

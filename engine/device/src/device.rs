@@ -124,9 +124,9 @@ impl Device {
 
     /// The time from the start of `work` to the end of all that it queued, by the device's clock.
     pub fn time<E: From<Error>>(&self, work: impl FnOnce() -> Result<(), E>) -> Result<Duration, E> {
-        let mark = self.stream().backend()?.mark()?;
+        let timer = self.stream().backend()?.start_timer()?;
         let outcome = work();
-        let elapsed = self.stream().backend().and_then(|backend| backend.elapsed(mark));
+        let elapsed = self.stream().backend().and_then(|backend| backend.stop_timer(timer));
         outcome?;
         Ok(elapsed?)
     }
@@ -149,6 +149,17 @@ impl Device {
         outcome?;
         profile.failure.map_or(flushed, Err)?;
         Ok(profile.times)
+    }
+
+    /// Sets what `cpu::variant()` returns in kernels, 0 at first. With it, one build of a rewritten kernel can hold
+    /// many variants. The cpu device only.
+    pub fn set_variant(&self, variant: u32) -> Result<()> {
+        self.stream().backend()?.set_variant(variant)
+    }
+
+    /// The numbers that kernels have passed to `cpu::mark()` since the last call, in order. The cpu device only.
+    pub fn take_marks(&self) -> Result<Vec<u16>> {
+        self.stream().backend()?.take_marks()
     }
 
     pub(crate) fn same_as(&self, other: &Self) -> bool {

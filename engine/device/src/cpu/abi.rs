@@ -22,8 +22,7 @@ pub mod meeting {
     pub const MMA_BF16: u32 = 9;
     pub const MATRICES: u32 = 10;
     pub const MATRICES_TRANSPOSED: u32 = 11;
-    /// The host's own: the thread broke a rule and will not be resumed.
-    pub const FAILED: u32 = u32::MAX;
+    pub const EXIT: u32 = 12;
 
     pub fn name(meeting: u32) -> &'static str {
         match meeting & 0xff {
@@ -70,16 +69,32 @@ pub struct Exchange {
     pub input: [[u32; WARP]; 6],
     pub output: [[u32; WARP]; 4],
     pub sums: [[f32; 8]; 16],
+    pub meetings: [u32; WARP],
 }
+
+/// Where a suspended thread, or the scheduler, will go on.
+#[repr(C)]
+#[derive(Default)]
+pub struct Context {
+    pub stack: usize,
+    pub frame: usize,
+    pub resume: usize,
+}
+
+/// One flag for each argument of `cpu::mark`.
+pub type Marks = [std::sync::atomic::AtomicBool; 1 << 16];
 
 #[repr(C)]
 pub struct Block {
     pub index: [u32; 3],
     pub grid: [u32; 3],
     pub threads: u32,
+    pub variant: u32,
+    pub marks: *const Marks,
+    pub params: *const u128,
     pub dynamic_shared: *mut u8,
-    pub meet: unsafe extern "C" fn(*mut Thread, u32),
-    pub note: unsafe extern "C" fn(*mut Thread, Note, usize, usize, usize),
+    pub scheduler: Context,
+    pub note: unsafe extern "C" fn(*mut Thread, Note, usize, usize, usize) -> bool,
     pub fail: unsafe extern "C" fn(*mut Thread, Failure, *const c_char, usize),
     // Kernels see nothing from here on.
     pub checks: *mut super::checks::Checks,
@@ -88,10 +103,11 @@ pub struct Block {
 
 #[repr(C)]
 pub struct Thread {
+    pub context: Context,
+    /// Runs when this thread stops: the next live lane, or the scheduler.
+    pub next: *const Context,
     pub index: u32,
     pub lane: u32,
     pub block: *mut Block,
     pub warp: *mut Exchange,
-    // Kernels see nothing from here on.
-    pub yielder: *const corosensei::Yielder<(), u32>,
 }

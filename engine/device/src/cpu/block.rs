@@ -1,9 +1,9 @@
 //! Runs one block: each warp in turn up to the next barrier, and within it each lane up to the next warp operation.
 
-use super::abi::{Block, Exchange, WARP, meeting};
+use super::abi::{Block, Context, Exchange, Marks, WARP, meeting};
 use super::checks::Checks;
-use super::fiber::{self, Fiber, Stacks};
 use super::order::{Order, mix};
+use super::thread::{self, Stacks};
 use super::{module::Module, pages::Pages, warp};
 use crate::arch::PORTABLE_SHARED_BYTES;
 use crate::error::{Error, Result, Violation};
@@ -29,11 +29,12 @@ pub struct Job<'a> {
     pub params: &'a [u128],
     pub seed: u64,
     pub poison: Option<u8>,
+    pub variant: u32,
+    pub marks: &'a Marks,
 }
 
 /// What a host thread keeps from block to block.
 pub struct Worker {
-    fibers: Vec<Fiber>,
     stacks: Stacks,
     exchanges: Vec<Exchange>,
     dynamic_shared: Pages,
@@ -45,7 +46,6 @@ impl Worker {
         WORKER.with_borrow_mut(|slot| match slot {
             Some(worker) => work(worker),
             None => work(slot.insert(Self {
-                fibers: Vec::new(),
                 stacks: Stacks::new()?,
                 exchanges: vec![Exchange::default(); WARP],
                 dynamic_shared: Pages::new(PORTABLE_SHARED_BYTES + 2 * MARGIN_BYTES)?,
@@ -77,9 +77,12 @@ impl Worker {
             grid,
             threads,
             dynamic_shared: self.dynamic_shared.start().wrapping_add(MARGIN_BYTES),
-            meet: fiber::meet,
-            note: fiber::note,
-            fail: fiber::fail,
+            variant: job.variant,
+            marks: job.marks,
+            params: job.params.as_ptr(),
+            scheduler: Context::default(),
+            note: thread::note,
+            fail: thread::fail,
             checks: checks.map_or(std::ptr::null_mut(), |checks| {
                 checks.begin_block(index);
                 checks
@@ -87,14 +90,12 @@ impl Worker {
             stop: None,
         };
         let (block, exchanges) = (&raw mut block, self.exchanges.as_mut_ptr());
-        self.fibers.extend((0..threads as usize).map(|thread| {
-            let (warp, params) = (exchanges.wrapping_add(thread / WARP), job.params.as_ptr().cast());
-            // SAFETY: the fibers are dropped below, before anything that they point to.
-            unsafe { Fiber::new(&self.stacks, thread, block, warp, job.module.entry, params) }
-        }));
-        let seed = mix(job.seed) ^ number;
-        let outcome = Scheduler { fibers: &mut self.fibers, block, exchanges, live: [u32::MAX; WARP] }.run(seed);
-        self.fibers.clear();
+        for index in 0..threads as usize {
+            self.stacks.start(index, job.module.entry, block, exchanges.wrapping_add(index / WARP));
+        }
+        let mut scheduler =
+            Scheduler { module: job.module, stacks: &self.stacks, block, exchanges, live: [u32::MAX; WARP] };
+        let outcome = scheduler.run(threads as usize / WARP, mix(job.seed) ^ number);
         outcome.map_err(|Stop { violation, thread, caller }| {
             let at = job.module.source_lines(caller).map(|lines| format!(", at {lines}")).unwrap_or_default();
             (violation.kind)(format!(
@@ -105,9 +106,10 @@ impl Worker {
     }
 }
 
-/// Fibers hold the same pointers, so references through them last only while no fiber runs.
+/// Threads hold the same pointers, so references through them last only while no thread runs.
 struct Scheduler<'a> {
-    fibers: &'a mut [Fiber],
+    module: &'a Module,
+    stacks: &'a Stacks,
     block: *mut Block,
     exchanges: *mut Exchange,
     /// For each warp, the lanes that have not exited.
@@ -122,15 +124,17 @@ struct Waiting {
 }
 
 impl Scheduler<'_> {
-    fn run(&mut self, mut seed: u64) -> Result<(), Stop> {
-        let warps = self.fibers.len() / WARP;
+    fn run(&mut self, warps: usize, mut seed: u64) -> Result<(), Stop> {
         loop {
             seed = mix(seed);
             let order = Order::new(seed, warps as u64);
             let mut barrier = None;
             for position in 0..warps {
                 if let Some(arrived) = self.run_warp(order.at(position as u64) as usize, seed as usize % WARP)? {
-                    agree(&mut barrier, arrived)?;
+                    let first = *barrier.get_or_insert(arrived);
+                    if first.meeting != arrived.meeting {
+                        return Err(deadlock(first, arrived));
+                    }
                 }
             }
             let Some(Waiting { meeting, .. }) = barrier else { return Ok(()) };
@@ -146,25 +150,22 @@ impl Scheduler<'_> {
 
     /// Runs a warp to its next barrier or its end. `flip` reorders the lanes.
     fn run_warp(&mut self, index: usize, flip: usize) -> Result<Option<Waiting>, Stop> {
-        loop {
-            let mut waiting = None;
-            let mut live = self.live[index];
-            let lanes = &mut self.fibers[index * WARP..][..WARP];
-            for lane in (0..WARP).map(|position| (position ^ flip) % WARP) {
-                if live >> lane & 1 == 0 {
-                    continue;
-                }
-                match lanes[lane].resume() {
-                    None => live &= !(1 << lane),
-                    // SAFETY: no fiber is running.
-                    Some(meeting::FAILED) => return Err(unsafe { (*self.block).stop.take() }.expect("it says why")),
-                    Some(meeting) => agree(&mut waiting, Waiting { thread: index * WARP + lane, meeting })?,
-                }
+        let mut first = self.link(index, flip);
+        while self.live[index] != 0 {
+            // SAFETY: the chain holds only started threads that have not exited, and ends in the scheduler.
+            let stop = unsafe {
+                (self.module.switch)(&raw mut (*self.block).scheduler, first);
+                (*self.block).stop.take()
+            };
+            stop.map_or(Ok(()), Err)?;
+            let live_before = self.live[index];
+            let Some(waiting @ Waiting { thread, meeting }) = self.take_attendance(index)? else { break };
+            let live = self.live[index];
+            if live != live_before {
+                first = self.link(index, flip);
             }
-            self.live[index] = live;
-            let Some(Waiting { thread, meeting }) = waiting else { return Ok(None) };
             if matches!(meeting & 0xff, meeting::BARRIER | meeting::BARRIER_OR) {
-                return Ok(waiting);
+                return Ok(Some(waiting));
             }
             warp::perform(meeting, live, self.exchange(index)).map_err(|violation| Stop {
                 violation,
@@ -175,23 +176,54 @@ impl Scheduler<'_> {
                 checks.warp_meeting(index, meeting == meeting::SYNC_WARP);
             }
         }
+        Ok(None)
+    }
+
+    /// Chains a warp's live lanes together, and returns the first.
+    fn link(&mut self, warp: usize, flip: usize) -> *const Context {
+        // SAFETY: these threads were started, and none is running.
+        unsafe {
+            let lanes = (0..WARP).rev().map(|position| position ^ flip).filter(|lane| self.live[warp] >> lane & 1 != 0);
+            lanes.fold(&raw const (*self.block).scheduler, |next, lane| {
+                let thread = self.stacks.thread(warp * WARP + lane);
+                (*thread).next = next;
+                &raw const (*thread).context
+            })
+        }
+    }
+
+    /// Strikes off the lanes that have exited. The rest must all wait for the same thing.
+    fn take_attendance(&mut self, warp: usize) -> Result<Option<Waiting>, Stop> {
+        let meetings = &self.exchange(warp).meetings;
+        if meetings[0] != meeting::EXIT
+            && meetings.iter().fold(0, |differences, own| differences | own ^ meetings[0]) == 0
+        {
+            return Ok(Some(Waiting { thread: warp * WARP, meeting: meetings[0] }));
+        }
+        let exited = warp::mask(meetings, |meeting| meeting == meeting::EXIT);
+        let waiting = |lanes: u32| {
+            let lane = lanes.trailing_zeros() as usize;
+            Some(Waiting { thread: warp * WARP + lane, meeting: *meetings.get(lane)? })
+        };
+        let first = waiting(!exited);
+        if let Some(first) = first
+            && let Some(other) = waiting(!(exited | warp::mask(meetings, |meeting| meeting == first.meeting)))
+        {
+            return Err(deadlock(first, other));
+        }
+        self.live[warp] = !exited;
+        Ok(first)
     }
 
     fn exchange(&mut self, warp: usize) -> &mut Exchange {
-        // SAFETY: there is one for every warp, and no fiber can run while `self` is borrowed.
+        // SAFETY: there is one for every warp, and no thread can run while `self` is borrowed.
         unsafe { &mut *self.exchanges.add(warp) }
     }
 
     fn checks(&mut self) -> Option<&mut Checks> {
-        // SAFETY: no fiber can run while `self` is borrowed.
+        // SAFETY: no thread can run while `self` is borrowed.
         unsafe { (*self.block).checks.as_mut() }
     }
-}
-
-#[inline(always)]
-fn agree(first: &mut Option<Waiting>, next: Waiting) -> Result<(), Stop> {
-    let first = *first.get_or_insert(next);
-    if first.meeting == next.meeting { Ok(()) } else { Err(deadlock(first, next)) }
 }
 
 #[cold]

@@ -4,8 +4,12 @@ use super::abi::{STACK_BYTES, STACK_STAGGER};
 use crate::{Error, Kernel, Result, Source, cache};
 use std::{collections::BTreeMap, env, fs, process::Command, sync::OnceLock};
 
-const SHIM: &str =
-    concat!(include_str!("shim/runtime.h"), include_str!("shim/half.h"), include_str!("shim/builtins.h"));
+const SHIM: &str = concat!(
+    include_str!("shim/switch.h"),
+    include_str!("shim/runtime.h"),
+    include_str!("shim/half.h"),
+    include_str!("shim/builtins.h")
+);
 const SANITIZERS: &str = include_str!("shim/sanitizers.h");
 /// Reports leave out frames in this file.
 pub const MAIN_FILE: &str = "cpu-device.cpp";
@@ -19,6 +23,9 @@ const CHECK_FLAGS: &str = "-DCPU_CHECKS=1 -O1 -g1 -fno-sanitize-recover=all -fno
 const GCC_CHECK_FLAGS: &str = "-fsanitize=bounds-strict -fno-tree-loop-im --param=tsan-instrument-func-entry-exit=0";
 const CLANG_CHECK_FLAGS: &str = "-fsanitize=array-bounds -fno-sanitize-thread-func-entry-exit \
     -mllvm -tsan-instrument-read-before-write -Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset";
+/// Keeps the compiler from registers and branch targets that the fiber switch knows nothing of.
+const SWITCH_FLAGS: &str =
+    if cfg!(target_arch = "x86_64") { "-fcf-protection=none -mno-avx512f" } else { "-mbranch-protection=none" };
 
 pub struct Compiler {
     /// The program, and any arguments that `CXX` gave it.
@@ -67,7 +74,9 @@ impl Compiler {
             (true, true) => format!("{CHECK_FLAGS} {CLANG_CHECK_FLAGS}"),
         };
         let vector = if super::mma::has_avx2() { "-mavx2 -mfma -mf16c" } else { "" };
-        format!("{FLAGS} {mode} {vector} -DCPU_STACK_BYTES={STACK_BYTES} -DCPU_STACK_STAGGER={STACK_STAGGER}")
+        format!(
+            "{FLAGS} {mode} {SWITCH_FLAGS} {vector} -DCPU_STACK_BYTES={STACK_BYTES} -DCPU_STACK_STAGGER={STACK_STAGGER}"
+        )
     }
 
     fn build(&self, kernel: &Kernel, files: &BTreeMap<&str, &str>, flags: &str) -> Result<Vec<u8>> {
@@ -92,7 +101,7 @@ impl Compiler {
     }
 }
 
-/// The shim, the kernel's file, and the three functions that `Module` looks up.
+/// The shim, the kernel's file, and the functions that `Module` looks up.
 fn main_file(Kernel { file, name }: &Kernel, checks: bool) -> String {
     let sanitizers = if checks { SANITIZERS } else { "" };
     format!(
@@ -101,7 +110,12 @@ fn main_file(Kernel { file, name }: &Kernel, checks: bool) -> String {
 #define CPU_EXPORT extern "C" __attribute__((visibility("default")))
 typedef decltype(cpu::params_of(&{name})) CpuParams;
 static thread_local char cpu_anchor;
-CPU_EXPORT __attribute__((flatten)) void cpu_entry(const CpuParams* params) {{ {name}(*params); }}
+CPU_EXPORT __attribute__((flatten)) void cpu_entry() {{
+    {name}(*(const CpuParams*)cpu::params());
+    cpu::meet(cpu::EXIT);
+    __builtin_trap();
+}}
+CPU_EXPORT CPU_UNSANITIZED void cpu_switch(cpu::Context* from, const cpu::Context* to) {{ cpu::switch_context(from, to); }}
 CPU_EXPORT size_t cpu_param_bytes() {{ return sizeof(CpuParams); }}
 CPU_EXPORT void* cpu_anchor_address() {{ return &cpu_anchor; }}
 "#

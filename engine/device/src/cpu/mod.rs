@@ -5,16 +5,17 @@ mod abi;
 mod block;
 mod checks;
 mod compiler;
-mod fiber;
 mod mma;
 mod module;
 mod order;
 mod pages;
+mod thread;
 mod warp;
 
 use crate::arch::{MAX_STATIC_SHARED_BYTES, PORTABLE_SHARED_BYTES};
 use crate::backend::{Backend, Call, Loaded, compile_all, cores};
 use crate::{Error, Info, Kernel, Kind, Options, Result, Source};
+use abi::Marks;
 use block::{Job, Worker};
 use checks::Checks;
 use compiler::Compiler;
@@ -25,7 +26,7 @@ use pages::Pages;
 pub(crate) use pages::host_memory;
 use std::collections::HashMap;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 /// Unused addresses around a checked buffer, so that an overrun does not reach the next one.
@@ -53,6 +54,8 @@ pub(crate) struct Cpu {
     threads: usize,
     seed: u64,
     poison: Option<u8>,
+    variant: u32,
+    marks: Box<Marks>,
     opened: Instant,
 }
 
@@ -67,6 +70,8 @@ impl Cpu {
             threads: if options.threads == 0 { cores() } else { options.threads },
             seed: options.seed,
             poison: options.poison.filter(|_| !options.checks),
+            variant: 0,
+            marks: Box::new([const { AtomicBool::new(false) }; _]),
             opened: Instant::now(),
         })
     }
@@ -197,7 +202,15 @@ impl Backend for Cpu {
     fn launch(&mut self, call: &Call) -> Result<()> {
         let (module, block_time) = &self.modules[call.code.module];
         let params = bytemuck::pod_collect_to_vec(&call.params);
-        let job = Job { module, call, params: &params, seed: self.seed, poison: self.poison };
+        let job = Job {
+            module,
+            call,
+            params: &params,
+            seed: self.seed,
+            poison: self.poison,
+            variant: self.variant,
+            marks: &self.marks,
+        };
         let blocks = call.launch.grid.into_iter().map(u64::from).product();
         if let Some(checks) = &mut self.checks {
             return run_checked(checks, &job, blocks);
@@ -221,11 +234,20 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn mark(&mut self) -> Result<u64> {
+    fn set_variant(&mut self, variant: u32) -> Result<()> {
+        self.variant = variant;
+        Ok(())
+    }
+
+    fn take_marks(&mut self) -> Result<Vec<u16>> {
+        Ok((0..=u16::MAX).filter(|&place| std::mem::take(self.marks[usize::from(place)].get_mut())).collect())
+    }
+
+    fn start_timer(&mut self) -> Result<u64> {
         Ok(self.opened.elapsed().as_nanos() as u64)
     }
 
-    fn elapsed(&mut self, mark: u64) -> Result<Duration> {
-        Ok(self.opened.elapsed() - Duration::from_nanos(mark))
+    fn stop_timer(&mut self, timer: u64) -> Result<Duration> {
+        Ok(self.opened.elapsed() - Duration::from_nanos(timer))
     }
 }

@@ -1,13 +1,15 @@
 //! A compiled kernel loaded into this process, with the layout of its `__shared__` arrays.
 
-use super::compiler::MAIN_FILE;
+use super::{abi::Context, compiler::MAIN_FILE};
 use crate::{Error, Result, backend::hash_sections, cache};
 use libloading::Library;
 use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
 use std::{ops::Range, path::PathBuf, process::Command};
 
 pub struct Module {
-    pub entry: unsafe extern "C" fn(params: *const u8),
+    /// The address at which a thread starts.
+    pub entry: usize,
+    pub switch: unsafe extern "C" fn(from: *mut Context, to: *const Context),
     pub param_bytes: usize,
     pub code_hash: u64,
     /// Where the library lies in memory, constant tables included.
@@ -39,16 +41,17 @@ impl Module {
             .map(|symbol| (symbol.address().wrapping_sub(anchor) as isize, symbol.size() as usize))
             .collect();
         // SAFETY: we built this library, and `main_file` defines these functions with these types.
-        let (entry, param_bytes, anchor_address, library) = unsafe {
+        let (entry, switch, param_bytes, anchor_address, library) = unsafe {
             let library = Library::new(&compiled.path)?;
-            let entry = *library.get::<unsafe extern "C" fn(*const u8)>("cpu_entry")?;
+            let entry = *library.get::<unsafe extern "C" fn()>("cpu_entry")? as usize;
             let param_bytes = library.get::<unsafe extern "C" fn() -> usize>("cpu_param_bytes")?();
-            (entry, param_bytes, *library.get("cpu_anchor_address")?, library)
+            (entry, *library.get("cpu_switch")?, param_bytes, *library.get("cpu_anchor_address")?, library)
         };
-        let base = entry as usize - symbol("cpu_entry")?.address() as usize;
+        let base = entry - symbol("cpu_entry")?.address() as usize;
         let end = elf.segments().map(|segment| segment.address() + segment.size()).max().unwrap_or(0);
         Ok(Self {
             entry,
+            switch,
             param_bytes,
             // UBSan keeps its line numbers in `.data`.
             code_hash: hash_sections(&elf, |name| matches!(name, ".text" | ".rodata" | ".tbss" | ".dynstr")),

@@ -49,6 +49,6 @@ fn lanes(mask: u32) -> impl Iterator<Item = usize> {
     (0..WARP).filter(move |lane| mask >> lane & 1 != 0)
 }
 
-fn mask(values: &[u32; WARP], test: impl Fn(u32) -> bool) -> u32 {
+pub fn mask(values: &[u32; WARP], test: impl Fn(u32) -> bool) -> u32 {
     (0..WARP).fold(0, |mask, lane| mask | u32::from(test(values[lane])) << lane)
 }

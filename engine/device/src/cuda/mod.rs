@@ -224,12 +224,12 @@ impl Backend for Cuda {
         self.with_context("waiting for the GPU", |cuda| cuda.drain())
     }
 
-    fn mark(&mut self) -> Result<u64> {
+    fn start_timer(&mut self) -> Result<u64> {
         self.with_context("timing", |cuda| Ok(cuda.record_event()? as u64))
     }
 
-    fn elapsed(&mut self, mark: u64) -> Result<Duration> {
-        self.with_context("timing", |cuda| cuda.time_since(mark as _))
+    fn stop_timer(&mut self, timer: u64) -> Result<Duration> {
+        self.with_context("timing", |cuda| cuda.time_since(timer as _))
     }
 }
 

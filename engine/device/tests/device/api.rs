@@ -118,6 +118,17 @@ fn a_profile_expands_graphs_and_keeps_copies_and_frees_in_order() {
     assert!(matches!(device.time(|| add("add<1>", Ptr::null())), Err(Error::Fault(_))));
 }
 
+#[test]
+fn one_build_holds_variants_and_marks_the_places_that_ran() {
+    let text = edited("+ ADD", "+ (cpu::variant() == 7 ? (cpu::mark(65535), 100) : (cpu::mark(3), ADD))");
+    for options in [checked(), Options::default()] {
+        let device = open(&text, options);
+        assert_eq!((run(&device, "add<1>").unwrap()[0], device.take_marks().unwrap()), (1, vec![3]));
+        device.set_variant(7).unwrap();
+        assert_eq!((run(&device, "add<1>").unwrap()[0], device.take_marks().unwrap()), (100, vec![65535]));
+    }
+}
+
 /// `hash` gives the code hash of `reverse_twice` in a text.
 fn assert_hash_follows_code_alone(hash: impl Fn(&str) -> u64) {
     let original = hash(KERNELS);

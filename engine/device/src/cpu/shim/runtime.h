@@ -23,7 +23,7 @@ typedef unsigned LooseWords __attribute__((vector_size(16), aligned(4)));
 
 enum Meeting : unsigned {
     BARRIER, BARRIER_OR, SYNC_WARP, SHUFFLE, BALLOT, MATCH, SUM, MAXIMUM, MMA_F16, MMA_BF16, MATRICES,
-    MATRICES_TRANSPOSED,
+    MATRICES_TRANSPOSED, EXIT,
 };
 
 enum Note : unsigned {
@@ -37,6 +37,7 @@ struct Exchange {
     unsigned in[6][32];
     unsigned out[4][32];
     float sums[2][32][2];
+    unsigned meetings[32];
 };
 
 struct Thread;
@@ -45,13 +46,18 @@ struct Block {
     unsigned index[3];
     unsigned grid[3];
     unsigned threads;
+    unsigned variant;
+    volatile unsigned char* marks;
+    const void* params;
     void* dynamic_shared;
-    void (*meet)(Thread*, unsigned meeting);
-    void (*note)(Thread*, Note, const void* address, size_t amount, const void* caller);
+    Context scheduler;
+    bool (*note)(Thread*, Note, const void* address, size_t amount, const void* caller);
     void (*fail)(Thread*, Failure, const char* what, const void* caller);
 };
 
 struct Thread {
+    Context context;
+    const Context* next;
     unsigned index;
     unsigned lane;
     Block* block;
@@ -70,15 +76,30 @@ CPU_UNCHECKED __attribute__((const)) unsigned block_index(int axis) { return sel
 CPU_UNCHECKED __attribute__((const)) unsigned grid_size(int axis) { return self()->block->grid[axis]; }
 CPU_UNCHECKED __attribute__((const)) void* dynamic_shared() { return self()->block->dynamic_shared; }
 
+CPU_UNCHECKED __attribute__((const)) const void* params() { return self()->block->params; }
+
+// For tools that rewrite a kernel to hold many variants of itself, or to record which of its parts run.
+CPU_UNCHECKED __attribute__((const)) unsigned variant() { return self()->block->variant; }
+
+CPU_UNCHECKED void mark(unsigned short place) {
+    if (!self()->block->marks[place]) self()->block->marks[place] = 1;
+}
+
+// Gives up the block, once the host knows why.
+CPU_UNCHECKED __attribute__((noreturn)) void abandon() {
+    switch_context(&self()->context, &self()->block->scheduler);
+    __builtin_trap();
+}
+
 CPU_HELPER __attribute__((noreturn)) void fail_here(Failure failure, const char* what) {
     self()->block->fail(self(), failure, what, __builtin_return_address(0));
-    __builtin_trap();
+    abandon();
 }
 
 CPU_UNCHECKED __attribute__((noreturn)) void fail(Failure failure, const char* what) { fail_here(failure, what); }
 
 CPU_HELPER void note_here(Note what, const void* address, size_t amount) {
-    if (CPU_CHECKS) self()->block->note(self(), what, address, amount, __builtin_return_address(0));
+    if (CPU_CHECKS && !self()->block->note(self(), what, address, amount, __builtin_return_address(0))) abandon();
 }
 
 // Tells the checks of something that the compiler's instrumentation cannot see.
@@ -88,9 +109,8 @@ CPU_UNCHECKED void note(Note what, const void* address = nullptr, size_t amount 
 
 // Suspends this thread until its warp or block has arrived; the host then fills in `out`.
 CPU_HELPER void wait_for_others(Thread* thread, unsigned meeting) {
-    asm volatile("" ::: "memory");
-    thread->block->meet(thread, meeting);
-    asm volatile("" ::: "memory");
+    thread->warp->meetings[thread->lane] = meeting;
+    switch_context(&thread->context, thread->next);
 }
 
 CPU_UNCHECKED void meet(unsigned meeting) { wait_for_others(self(), meeting); }
