@@ -1,8 +1,10 @@
 //! A correctness lab for GPU inference kernels.
 
+mod built_in;
 mod cli;
 mod commands;
 mod output;
+mod trial;
 
 use std::process::ExitCode;
 

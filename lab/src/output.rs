@@ -1,4 +1,4 @@
-//! What a command prints, and the exit code. Only this module writes to standard output.
+//! What a command prints, and the exit code. Nothing else writes to standard output, a worker's events apart.
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;

@@ -56,6 +56,8 @@ pub struct Mutant {
     pub change: Change,
     pub about: Option<String>,
     pub class: Option<String>,
+    /// What made an automatic mutant; `None` for a named one.
+    pub operator: Option<String>,
     /// A rewrite that gates must not mind.
     pub harmless: bool,
     /// The only device that can expose it.
@@ -86,7 +88,17 @@ pub struct Patched {
 impl Mutant {
     pub fn new(name: impl Into<String>, change: Change) -> Self {
         let name = name.into();
-        Self { name, change, about: None, class: None, harmless: false, only_on: None, hazard: None, unlaunched: false }
+        Self {
+            name,
+            change,
+            about: None,
+            class: None,
+            operator: None,
+            harmless: false,
+            only_on: None,
+            hazard: None,
+            unlaunched: false,
+        }
     }
 
     /// A mutant from the text of a unified diff, or why it cannot be one.

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use anyhow::bail;
+use exl3_record::Device;
 use serde::{Deserialize, Serialize};
 
 /// The value of `--device`.
@@ -47,4 +49,12 @@ impl fmt::Display for DeviceChoice {
             Self::Oracle => f.write_str("oracle"),
         }
     }
+}
+
+/// Fails unless the device has this architecture, so that a job on the wrong card, or on none, cannot pass.
+pub fn require_arch(device: &Device, arch: &str) -> anyhow::Result<()> {
+    if device.arch.as_deref() != Some(arch) {
+        bail!("--require-arch {arch}: the device is {device}");
+    }
+    Ok(())
 }

@@ -1,5 +1,35 @@
 //! Internal: plans, scratch copies and worker processes.
+//!
+//! A run flows one way, for built-in gates and for a `lab.toml` alike: a [`Project`] and a [`Selection`] make a
+//! plan; a bench patches scratch source and runs the gate on it; the session writes the record.
 
+mod automatic;
+mod bench;
 mod device;
+mod floor;
+mod in_diff;
+mod init;
+mod listing;
+mod options;
+mod plan;
+mod process;
+mod project;
+pub mod protocol;
+mod scratch;
+mod session;
 
-pub use device::DeviceChoice;
+pub use device::{DeviceChoice, require_arch};
+pub use init::starter;
+pub use listing::{ListedGate, ListedMutant, Listing};
+pub use options::{Options, parse_duration, parse_size};
+pub use plan::Selection;
+pub use project::{BuiltIn, BuiltInGate, KERNELS, MANIFEST, Project};
+pub use scratch::{Removed, clean};
+pub use session::run;
+
+/// A line of progress on standard error, which may be closed.
+fn note(line: &str) {
+    use std::io::{IsTerminal, Write};
+    let over_the_bar = if std::io::stderr().is_terminal() { "\r\x1b[K" } else { "" };
+    let _ = writeln!(std::io::stderr(), "{over_the_bar}{line}");
+}

@@ -1,7 +1,14 @@
 //! One file for each command. A file has a clap `Args`, whose doc comment is its help, and
 //! `pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output>`. An `Err` is exit code 1.
 
+mod clean;
 mod completions;
+mod gate;
+mod init;
+mod list;
+mod matrix;
+mod report;
+mod worker;
 
 use crate::cli::Shared;
 use crate::output::Output;
@@ -28,8 +35,15 @@ macro_rules! commands {
 
 commands! {
     "Put gates on trial" {
+        Gate => gate,
+        Matrix => matrix,
+        List => list,
+        Report => report,
+        Worker => worker,
     }
     "Your own project" {
+        Init => init,
+        Clean => clean,
     }
     "Models" {
     }

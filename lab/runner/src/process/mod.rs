@@ -1,0 +1,214 @@
+//! Runs a command under limits of time and memory, and leaves no process behind.
+
+mod capture;
+mod family;
+mod interrupt;
+mod memory;
+
+use std::io::{self, PipeReader, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Command;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use anyhow::{Context, Result};
+
+use self::capture::Capture;
+pub(crate) use self::capture::abridged;
+use self::family::Family;
+pub(crate) use self::family::MARK_PREFIX;
+pub(crate) use self::interrupt::{catch_interrupts, interrupted};
+pub(crate) use self::memory::memory_share;
+
+const POLL: Duration = Duration::from_millis(5);
+const CENSUS: Duration = Duration::from_millis(200);
+/// How long a command's children get to follow it out, and its pipes to close.
+const GRACE: Duration = Duration::from_secs(1);
+/// A longer line is not an event.
+const LONGEST_LINE: usize = 16 << 20;
+
+/// The run was stopped, by a signal or by `--max-time`. Nothing was learnt of the work in hand.
+#[derive(Debug, thiserror::Error)]
+#[error("the run was stopped")]
+pub(crate) struct Stopped;
+
+/// When `--max-time` is up.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Deadline(pub Option<Instant>);
+
+impl Deadline {
+    pub fn check(self) -> Result<(), Stopped> {
+        if interrupted() || self.0.is_some_and(|end| Instant::now() >= end) { Err(Stopped) } else { Ok(()) }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// For a worker, this is the time between two events.
+    pub time: Duration,
+    /// How much longer a worker may take while a compiler runs for it, so that a slow build is not called a hang.
+    pub compiling: Duration,
+    pub memory: Option<u64>,
+    pub deadline: Deadline,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Ending {
+    Exit(i32),
+    Signal(i32),
+    TimedOut(Duration),
+    OverMemory(u64),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Exit(code) => write!(f, "exited with code {code}"),
+            Self::Signal(libc::SIGSEGV) => f.write_str("crashed with a segmentation fault"),
+            Self::Signal(libc::SIGABRT) => f.write_str("aborted"),
+            Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
+            Self::TimedOut(limit) => write!(f, "ran past its time limit of {:.1} s", limit.as_secs_f64()),
+            Self::OverMemory(limit) => write!(f, "went over its memory limit of {} MiB", limit >> 20),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Finished {
+    pub ending: Ending,
+    /// Standard output and error together, less the lines that were events.
+    pub output: String,
+    /// Some of what it started outlived it, and was ended.
+    pub left_children: bool,
+    pub seconds: f64,
+}
+
+/// Is offered each line of standard output, and says whether it was an event.
+pub(crate) type Listener<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
+
+/// Runs the command to its end or to a limit. The error is [`Stopped`] if the run is to stop.
+pub(crate) fn run(mut command: Command, limits: Limits, listener: Option<Listener<'_>>) -> Result<Finished> {
+    limits.deadline.check()?;
+    let mut output = Output::attach(&mut command, listener)?;
+    let program = command.get_program().to_owned();
+    let start = Instant::now();
+    let mut family = Family::spawn(command).with_context(|| format!("cannot start {}", program.display()))?;
+    let ending = watch(&mut family, &mut output, limits)?;
+    let (seconds, ended) = (start.elapsed().as_secs_f64(), Instant::now());
+    let lingering = || matches!(ending, Ending::Exit(_)) && !family.members().is_empty();
+    let mut left_children = lingering();
+    while left_children && ended.elapsed() < GRACE {
+        output.receive();
+        left_children = lingering();
+    }
+    drop(family);
+    let ended = Instant::now();
+    while output.open && ended.elapsed() < GRACE {
+        output.receive();
+    }
+    // A signal sent to every process of a job reaches the test too, and its death then says nothing.
+    Deadline::default().check()?;
+    output.capture.push(&output.line);
+    Ok(Finished { ending, output: output.capture.into_text(), left_children, seconds })
+}
+
+fn watch(family: &mut Family, output: &mut Output<'_>, limits: Limits) -> Result<Ending> {
+    let (mut since, mut census, mut compiling) = (Instant::now(), Instant::now(), Duration::ZERO);
+    loop {
+        limits.deadline.check()?;
+        if output.receive() {
+            (since, compiling) = (Instant::now(), Duration::ZERO);
+        }
+        if let Some(status) = family.leader_status()? {
+            return Ok(status.code().map_or(Ending::Signal(status.signal().unwrap_or(0)), Ending::Exit));
+        }
+        if census.elapsed() >= CENSUS {
+            let members = family.members();
+            if let Some(limit) = limits.memory.filter(|limit| memory::resident(&members) > *limit) {
+                return Ok(Ending::OverMemory(limit));
+            }
+            if members.len() > 1 {
+                compiling = limits.compiling.min(compiling + census.elapsed());
+            }
+            census = Instant::now();
+        }
+        if since.elapsed() > limits.time + compiling {
+            return Ok(Ending::TimedOut(limits.time));
+        }
+    }
+}
+
+enum Chunk {
+    Log(Vec<u8>),
+    Events(Vec<u8>),
+}
+
+/// The reading end of a command's pipes.
+struct Output<'a> {
+    chunks: Receiver<Chunk>,
+    open: bool,
+    capture: Capture,
+    line: Vec<u8>,
+    listener: Option<Listener<'a>>,
+}
+
+impl<'a> Output<'a> {
+    fn attach(command: &mut Command, listener: Option<Listener<'a>>) -> io::Result<Self> {
+        let (sender, chunks) = mpsc::sync_channel(16);
+        let (reader, log) = io::pipe()?;
+        if listener.is_some() {
+            let (reader, events) = io::pipe()?;
+            command.stdout(events);
+            forward(reader, sender.clone(), Chunk::Events);
+        } else {
+            command.stdout(log.try_clone()?);
+        }
+        command.stderr(log);
+        forward(reader, sender, Chunk::Log);
+        Ok(Self { chunks, open: true, capture: Capture::default(), line: Vec::new(), listener })
+    }
+
+    /// Waits briefly for output, and says whether an event came.
+    fn receive(&mut self) -> bool {
+        match self.chunks.recv_timeout(POLL) {
+            Ok(Chunk::Log(bytes)) => self.capture.push(&bytes),
+            Ok(Chunk::Events(bytes)) => return self.offer(&bytes),
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => {
+                self.open = false;
+                thread::sleep(POLL / 2);
+            }
+        }
+        false
+    }
+
+    fn offer(&mut self, bytes: &[u8]) -> bool {
+        let mut heard = false;
+        for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
+            self.line.extend_from_slice(piece);
+            if piece.ends_with(b"\n") || self.line.len() > LONGEST_LINE {
+                let line = std::mem::take(&mut self.line);
+                if self.listener.as_mut().is_some_and(|listener| listener(&line)) {
+                    heard = true;
+                } else if line != b"\n" {
+                    self.capture.push(&line);
+                }
+            }
+        }
+        heard
+    }
+}
+
+fn forward(mut pipe: PipeReader, to: SyncSender<Chunk>, chunk: fn(Vec<u8>) -> Chunk) {
+    thread::spawn(move || {
+        let mut buffer = vec![0; 64 << 10];
+        loop {
+            match pipe.read(&mut buffer) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Ok(length @ 1..) if to.send(chunk(buffer[..length].to_vec())).is_ok() => {}
+                _ => break,
+            }
+        }
+    });
+}

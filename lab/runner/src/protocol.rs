@@ -1,0 +1,64 @@
+//! What the runner and a worker say to each other.
+//!
+//! A worker reads one [`Request`] from standard input and writes [`Event`]s to standard output, one to a line and
+//! each at once, so that a crash or a hang leaves what was measured and which case was running. Whatever else it
+//! prints goes to the log.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use exl3_record::{Device, Measurement};
+use serde::{Deserialize, Serialize};
+
+use crate::DeviceChoice;
+
+/// One run of one built-in gate.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Request {
+    pub gate: String,
+    /// The folder that holds the kernel source, patched or not.
+    pub kernels: PathBuf,
+    /// `Cpu` or `Cuda`, never `Auto`.
+    pub device: DeviceChoice,
+    pub seed: u64,
+    pub checkpoint: Option<PathBuf>,
+    /// The cases to run, in this order. `None` is all of them, in the gate's order.
+    pub cases: Option<Vec<String>>,
+    pub stop_at_red: bool,
+    /// Where a red case saves its inputs and outputs. The worker creates it if it has any to save.
+    pub save_red: Option<PathBuf>,
+    /// Shared by this run's workers, some of which run at once, so write by renaming.
+    pub oracle_cache: PathBuf,
+}
+
+/// A kernel, with a hash of its compiled code that does not depend on where the source lies.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Kernel {
+    pub name: String,
+    pub code_hash: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    /// The device that the worker opened.
+    Device(Device),
+    CaseStarted(String),
+    /// Kernels launched since the last such event. Repeats do no harm.
+    Launched(Vec<Kernel>),
+    Case(Box<Measurement>),
+    /// The kernel source did not compile; this is what the compiler said.
+    CompileFailed(String),
+    /// The gate cannot run, for this reason.
+    NotRun(String),
+    /// Every case that was asked for has been reported, or one was red and `stop_at_red` is set.
+    Done,
+}
+
+impl Event {
+    /// Writes the event on a line of its own, whatever a kernel has printed before it.
+    pub fn send(&self, to: &mut dyn Write) -> io::Result<()> {
+        to.write_all(format!("\n{}\n", serde_json::to_string(self)?).as_bytes())?;
+        to.flush()
+    }
+}

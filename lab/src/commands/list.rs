@@ -1,0 +1,48 @@
+//! `lab list`.
+
+use exl3_record::Verdict;
+use exl3_runner::{ListedMutant, Listing};
+
+use crate::cli::Shared;
+use crate::output::Output;
+use crate::trial;
+
+/// Show the gates and their mutants; fail if a patch no longer matches
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args, shared: &Shared) -> anyhow::Result<Output> {
+    let listing = Listing::of(&trial::project(shared)?)?;
+    let mut lines = Vec::new();
+    for gate in &listing.gates {
+        let control = if gate.control { " (control)" } else { "" };
+        lines.push(format!("{}{control}  {}", gate.name, gate.about.as_deref().unwrap_or_default()));
+        let floor = gate.floor.as_ref().map(|floor| floor.name.as_str());
+        let only_floor = gate.floor.iter().filter(|floor| gate.mutants.iter().all(|own| own.name != floor.name));
+        lines.extend(gate.mutants.iter().chain(only_floor).map(|mutant| describe(mutant, floor)));
+        if gate.mutants.is_empty() {
+            lines.push("  no mutant: nothing shows that this gate can fail".to_owned());
+        }
+    }
+    if !listing.unlisted.is_empty() {
+        lines.push("In no gate".to_owned());
+        lines.extend(listing.unlisted.iter().map(|mutant| describe(mutant, None)));
+    }
+    // Names are the user's, and must not steer the terminal.
+    let text: String = lines.iter().map(|line| line.trim_end().replace(char::is_control, " ") + "\n").collect();
+    let verdict = if listing.has_stale() { Verdict::Incomplete } else { Verdict::Pass };
+    Ok(Output::new(text, serde_json::to_value(&listing)?).exit(verdict.exit_code()))
+}
+
+fn describe(mutant: &ListedMutant, floor: Option<&str>) -> String {
+    let marks = [
+        mutant.harmless.then(|| "harmless".to_owned()),
+        mutant.only_on.map(|device| format!("{device} only")),
+        (floor == Some(&mutant.name)).then(|| "floor".to_owned()),
+    ];
+    let marks: String = marks.iter().flatten().map(|mark| format!("[{mark}] ")).collect();
+    match &mutant.stale {
+        Some(why) => format!("  {:<28} STALE: {why}", mutant.name),
+        None => format!("  {:<28} {marks}{}", mutant.name, mutant.about.as_deref().unwrap_or_default()),
+    }
+}

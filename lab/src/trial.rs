@@ -1,0 +1,90 @@
+//! What `lab gate`, `lab matrix`, `lab list` and `lab report` share.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use exl3_reports::{Report, stdout_wants_colour};
+use exl3_runner::{Options, Project, Selection, parse_duration, parse_size, require_arch};
+
+use crate::built_in;
+use crate::cli::Shared;
+use crate::output::{Output, note};
+
+const MAX_JOBS: usize = 1024;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "How to run")]
+pub struct RunOptions {
+    /// Take the built-in gates' real weights from this checkpoint
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// The seed of the cases
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    seed: u64,
+    /// Workers at a time [default: one on a GPU, else one for each core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Fail unless the device has this architecture, such as sm_110
+    #[arg(long, value_name = "ARCH")]
+    require_arch: Option<String>,
+    /// Keep the scratch copy here [default: under ~/.cache/exl3-lab]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    /// The time limit of one case or test command, such as 90s
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// The memory limit of one worker or test command, such as 8G
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_limit: Option<u64>,
+    /// Stop cleanly after this long, such as 1h30m
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    max_time: Option<Duration>,
+    /// Reuse the results in the run folder that still hold
+    #[arg(long)]
+    resume: bool,
+}
+
+/// The `lab.toml` of `-d` or of the current folder, or else the built-in gates.
+pub fn project(shared: &Shared) -> Result<Project> {
+    let dir = shared.dir.as_deref();
+    if Project::is_meant(dir) { Project::open(dir) } else { built_in::project() }
+}
+
+pub fn run_folder(shared: &Shared) -> PathBuf {
+    shared.out.clone().unwrap_or_else(|| "lab.out".into())
+}
+
+pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<Output> {
+    let project = project(shared)?;
+    let device = built_in::describe(shared.device)?;
+    if let Some(arch) = &given.require_arch {
+        require_arch(&device, arch)?;
+    }
+    let checkpoint =
+        given.checkpoint.map(|dir| dir.canonicalize().with_context(|| format!("--checkpoint {}", dir.display())));
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    let options = Options {
+        seed: given.seed,
+        checkpoint: checkpoint.transpose()?,
+        scratch: given.scratch,
+        jobs: given.jobs.map(|jobs| jobs.get().min(MAX_JOBS)),
+        timeout: given.timeout,
+        memory_limit: given.memory_limit,
+        max_time: given.max_time,
+        resume: given.resume,
+        command: std::iter::once("lab".to_owned()).chain(words).collect(),
+        ..Options::new(shared.device, device, run_folder(shared))
+    };
+    present(&exl3_runner::run(&project, selection, &options)?, &options.out, project.source_folder())
+}
+
+/// The output of a command whose report is in `folder`. Its file names are relative to `sources`.
+pub fn present(report: &Report, folder: &Path, sources: &Path) -> Result<Output> {
+    if let Err(error) = report.publish_to_github(sources) {
+        note(&format!("warning: no job summary: {error}"));
+    }
+    let text = format!("{}Report: {}", report.terminal(stdout_wants_colour()), folder.join("index.html").display());
+    Ok(Output::new(text, serde_json::to_value(report.run())?).exit(report.run().exit_code))
+}
