@@ -1,6 +1,7 @@
 //! Where the runner meets the gates, the engine and the device.
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use exl3_device::{Info, Kind, Target};
 use exl3_record::{Device, DeviceKind};
 use exl3_runner::protocol::{Event, Request};
 use exl3_runner::{BuiltIn, DeviceChoice, Project};
@@ -16,15 +17,28 @@ pub fn project() -> Result<Project> {
     Project::built_in(built_in, exl3_mutants::catalogue()?)
 }
 
-/// The device that the choice stands for. It needs no compiler, since a `lab.toml` brings its own.
-pub fn describe(choice: DeviceChoice) -> Result<Device> {
+pub fn target(choice: DeviceChoice) -> Result<Target> {
     match choice {
+        DeviceChoice::Auto => Ok(Target::Auto),
+        DeviceChoice::Cpu => Ok(Target::Cpu),
+        DeviceChoice::Cuda(ordinal) => Ok(Target::Cuda(ordinal)),
         DeviceChoice::Oracle => bail!("--device oracle is for `lab run` alone"),
-        DeviceChoice::Cuda(_) => bail!("--device {choice}: this build of the lab has no GPU support"),
-        DeviceChoice::Auto | DeviceChoice::Cpu => {
-            Ok(Device { kind: DeviceKind::Cpu, name: "host".into(), arch: Some(std::env::consts::ARCH.into()) })
-        }
     }
+}
+
+/// The device that the choice stands for. A `lab.toml` brings its own compiler, so its GPU counts without NVRTC.
+pub fn describe(choice: DeviceChoice, own_compiler: bool) -> Result<Device> {
+    let info = match target(choice)? {
+        Target::Auto if own_compiler => Target::Cuda(0).info().or_else(|_| Target::Cpu.info()),
+        target => target.info(),
+    };
+    Ok(recorded(&info.with_context(|| format!("--device {choice}"))?))
+}
+
+fn recorded(info: &Info) -> Device {
+    let kind = if info.kind == Kind::Cpu { DeviceKind::Cpu } else { DeviceKind::Cuda };
+    let arch = info.arch.map_or(std::env::consts::ARCH.to_owned(), |arch| format!("sm_{arch}"));
+    Device { kind, name: if kind == DeviceKind::Cpu { "host".to_owned() } else { info.name.clone() }, arch: Some(arch) }
 }
 
 /// Runs one gate in this process, sending each event as it happens and [`Event::Done`] last.

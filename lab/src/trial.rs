@@ -58,7 +58,7 @@ pub fn run_folder(shared: &Shared) -> PathBuf {
 
 pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<Output> {
     let project = project(shared)?;
-    let device = built_in::describe(shared.device)?;
+    let device = built_in::describe(shared.device, Project::is_meant(shared.dir.as_deref()))?;
     if let Some(arch) = &given.require_arch {
         require_arch(&device, arch)?;
     }

@@ -1,6 +1,6 @@
 //! Choosing a device, and what it says about itself.
 
-use crate::Error;
+use crate::{Error, cpu, cuda};
 use std::{fmt, str::FromStr};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -10,6 +10,17 @@ pub enum Target {
     Auto,
     Cpu,
     Cuda(usize),
+}
+
+impl Target {
+    /// What the device is, without opening it, and so with no need of a compiler or of GPU memory.
+    pub fn info(self) -> Result<Info, Error> {
+        match self {
+            Self::Auto if cuda::usable() => cuda::info(0),
+            Self::Auto | Self::Cpu => Ok(cpu::info()),
+            Self::Cuda(ordinal) => cuda::info(ordinal),
+        }
+    }
 }
 
 impl FromStr for Target {

@@ -22,6 +22,10 @@ pub(crate) fn usable() -> bool {
     Driver::find().and_then(|driver| driver.gpu(0)).is_ok() && Nvrtc::find().is_ok()
 }
 
+pub(crate) fn info(ordinal: usize) -> Result<Info> {
+    Ok(Driver::find()?.gpu(ordinal)?.1)
+}
+
 pub(crate) fn gpus() -> Vec<Result<Info>> {
     let Ok(driver) = Driver::find() else { return Vec::new() };
     (0..driver.gpus).map(|ordinal| Ok(driver.gpu(ordinal)?.1)).collect()

@@ -180,8 +180,10 @@ fn default_for(project: &Path) -> Result<PathBuf> {
 fn home() -> Result<PathBuf> {
     let absolute = |name: &str| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
     let cache = absolute("XDG_CACHE_HOME").or_else(|| Some(absolute("HOME")?.join(".cache")));
-    if let Some(home) =
-        cache.map(|cache| cache.join("exl3-lab/scratch")).filter(|home| fs::create_dir_all(home).is_ok())
+    if let Some(home) = absolute("LAB_CACHE")
+        .or(cache.map(|cache| cache.join("exl3-lab")))
+        .map(|cache| cache.join("scratch"))
+        .filter(|home| fs::create_dir_all(home).is_ok())
     {
         return Ok(home);
     }
