@@ -120,6 +120,11 @@ impl Checkpoint {
         &self.folder
     }
 
+    /// The safetensors files.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.keys().map(PathBuf::as_path)
+    }
+
     /// Every tensor's name, sorted.
     pub fn names(&self) -> Vec<&str> {
         let mut names: Vec<&str> = self.tensors.keys().map(|name| &**name).collect();

@@ -10,7 +10,7 @@ use crate::text::{parse_json, read_file};
 use crate::{Error, Problem, Result};
 
 pub(crate) const INDEX_FILE: &str = "model.safetensors.index.json";
-const MAX_INDEX_BYTES: u64 = 200_000_000;
+const MAX_INDEX_BYTES: u64 = 100_000_000;
 
 /// The file that each listed tensor should be in, relative to the folder.
 #[derive(Debug, Default, Deserialize)]

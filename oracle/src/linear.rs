@@ -34,6 +34,11 @@ pub fn dense(layer: &Linear) -> Rows {
     Rows::new(layer.inputs, blocks.iter().map(Rows::values).collect::<Vec<_>>().concat())
 }
 
+/// [`dense`] rounded to f32, in half the memory.
+pub fn dense_f32(layer: &Linear) -> Vec<f32> {
+    each_dense_block(layer, |block| block.to_f32()).concat()
+}
+
 /// `(x ⊙ suh)·H` at the padded width: what an engine multiplies by `T`.
 pub fn transformed_input(layer: &Exl3, x: &Rows, rounding: Rounding) -> Rows {
     let suh = exl3::scales(&layer.suh);
@@ -61,7 +66,7 @@ fn dense_form(layer: &Linear, x: &Rows) -> Rows {
 }
 
 /// Calls `visit` on each run of 128 rows of the (outputs, inputs) matrix, with the padding dropped.
-fn each_dense_block(layer: &Linear, visit: impl Fn(Rows) -> Rows + Sync + Send) -> Vec<Rows> {
+fn each_dense_block<T: Send>(layer: &Linear, visit: impl Fn(Rows) -> T + Sync + Send) -> Vec<T> {
     let blocks = (0..layer.outputs.div_ceil(BLOCK)).into_par_iter();
     let rows = |block: usize| block * BLOCK..layer.outputs.min((block + 1) * BLOCK);
     match &layer.matrix {

@@ -1,12 +1,15 @@
 //! Internal: the repository's chores. Each is a module with an `Args` and a `run`.
 
 mod aarch64;
+mod fuzz;
+mod header_pass;
 mod install_check;
 mod main_job;
 mod mutate_record;
 mod release;
 mod schema;
 mod screenshot;
+mod tiny_sliced;
 
 use std::path::Path;
 
@@ -21,6 +24,9 @@ enum Chore {
     InstallCheck(install_check::Args),
     MutateRecord(mutate_record::Args),
     Release(release::Args),
+    Fuzz(fuzz::Args),
+    HeaderPass(header_pass::Args),
+    TinySliced(tiny_sliced::Args),
     Schema(schema::Args),
     Screenshot(screenshot::Args),
 }
@@ -34,6 +40,9 @@ fn main() -> anyhow::Result<()> {
         Chore::InstallCheck(args) => install_check::run(&sh, args),
         Chore::MutateRecord(args) => mutate_record::run(&sh, args),
         Chore::Release(args) => release::run(&sh, args),
+        Chore::Fuzz(args) => fuzz::run(&sh, args),
+        Chore::HeaderPass(args) => header_pass::run(&sh, args),
+        Chore::TinySliced(args) => tiny_sliced::run(&sh, args),
         Chore::Schema(args) => schema::run(&sh, args),
         Chore::Screenshot(args) => screenshot::run(&sh, args),
     }

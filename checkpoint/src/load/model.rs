@@ -182,12 +182,14 @@ impl Loader<'_> {
     }
 
     fn expert(&mut self, name: &str, hidden: usize, width: usize) -> Option<Expert> {
-        let ranks = match self.ranks(name, width) {
-            Some(ranks) => {
-                self.each(ranks, |loader, r| loader.mlp(name, &format!(".rank{r}"), hidden, width / ranks))?
-            }
-            None => vec![self.mlp(name, "", hidden, width)?],
+        let Some(count) = self.ranks(name, width) else {
+            return Some(Expert { ranks: vec![self.mlp(name, "", hidden, width)?] });
         };
+        if let Some(stray) = self.get(&format!("{name}.w1.rank{count}.trellis")) {
+            return self.refuse(stray, format!("is a rank too many: {count} already fill `moe_intermediate_size`"));
+        }
+        let ranks =
+            self.each(count, |loader, rank| loader.mlp(name, &format!(".rank{rank}"), hidden, width / count))?;
         Some(Expert { ranks })
     }
 

@@ -3,6 +3,7 @@
 
 mod clean;
 mod completions;
+mod dequant;
 mod gate;
 mod init;
 mod list;
@@ -46,6 +47,7 @@ commands! {
         Clean => clean,
     }
     "Models" {
+        Dequant => dequant,
     }
     "This machine" {
         Completions => completions,
