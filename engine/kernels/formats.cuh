@@ -1,0 +1,116 @@
+// Weight formats: from packed words in registers to tensor-core operands.
+//
+// A slab is one warp's 64 inputs × 32 outputs, as two strips of 16 outputs. In each strip, lane 4g + q holds
+// inputs 16q … 16q + 15 of outputs g and g + 8. For EXL3 that is 32 consecutive positions of one tile, so every
+// shift below is a constant. `pack.rs` stores slabs as [panel][slab][warp][vector][lane].
+//
+// A format's `decode` fills weights[p][h] with inputs 2p and 2p + 1 of output g + 8h, as two fp16 numbers.
+#pragma once
+#include "matrix.cuh"
+
+enum Codebook { THREE_INST, MCG, MUL1 };
+
+template <int WORDS> struct Slab {
+    u32 words[WORDS];
+    u32 scale;
+
+    __device__ __forceinline__ void load(const u32* slab) {
+        constexpr int VECTOR = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
+#pragma unroll
+        for (int i = 0; i < WORDS; i += VECTOR) {
+            const u32* from = slab + 32 * i + VECTOR * lane_id();
+            if constexpr (VECTOR == 4) {
+                uint4 four = load_streaming(reinterpret_cast<const uint4*>(from));
+                words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
+            } else if constexpr (VECTOR == 2) {
+                uint2 two = load_streaming(reinterpret_cast<const uint2*>(from));
+                words[i] = two.x, words[i + 1] = two.y;
+            } else {
+                words[i] = load_streaming(from);
+            }
+        }
+    }
+};
+
+template <Codebook CODEBOOK> __device__ __forceinline__ u32 codebook_pair(u32 first, u32 second) {
+    if constexpr (CODEBOOK == MUL1) {
+        // 0x6400 + n is the fp16 number 1024 + n.
+        u32 low = __dp4a(first * 0x83DCD12Du, 0x01010101u, 0x6400u);
+        u32 high = __dp4a(second * 0x83DCD12Du, 0x01010101u, 0x6400u);
+        return fma_f16x2(__byte_perm(low, high, 0x5410), 0x1EEE1EEEu, 0xC931C931u);
+    } else {
+        constexpr u32 MULTIPLIER = CODEBOOK == MCG ? 0xCBAC1FEDu : 89226354u;
+        constexpr u32 ADDEND = CODEBOOK == MCG ? 0u : 64248484u;
+        u32 a = and_xor<0x8FFF8FFFu, 0x3B603B60u>(first * MULTIPLIER + ADDEND);
+        u32 b = and_xor<0x8FFF8FFFu, 0x3B603B60u>(second * MULTIPLIER + ADDEND);
+        return add_f16x2(__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632));
+    }
+}
+
+// LENGTH is the number of 16-bit words in a tile: 16 times the rate.
+template <int LENGTH, Codebook CODEBOOK> struct Trellis {
+    static constexpr u32 ID = LENGTH + CODEBOOK;
+    static constexpr int WORDS = LENGTH / 8;
+    static constexpr bool HAS_BLOCK_SCALES = false;
+
+    // The 16 bits that end `back` bits before the end of `bits`.
+    static __device__ __forceinline__ u32 window(u32 bits, int back) {
+        // The other codebooks saturate the logic unit, and a left shift can run on the multiplier instead.
+        if (CODEBOOK != MUL1 && back % 8 != 0) return __byte_perm(bits << (16 - back), 0, 0x4432);
+        return (bits >> back) & 0xffffu;
+    }
+
+    static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
+        // A strip is WORDS half-words. views[i] is its half-word i with the one before, which for the first is
+        // the last of the previous run in the tile's ring.
+        u32 views[WORDS];
+#pragma unroll
+        for (int i = 1; i < WORDS; i++) {
+            int half = strip * WORDS + i;
+            views[i] = half % 2 ? slab.words[half / 2] : __byte_perm(slab.words[half / 2], slab.words[half / 2 - 1], 0x5432);
+        }
+        u32 before = __shfl_sync(ALL_LANES, views[WORDS - 1], (lane_id() + 28) % 32);
+        views[0] = __byte_perm(slab.words[strip * WORDS / 2], before, strip * WORDS % 2 ? 0x5410 : 0x5432);
+#pragma unroll
+        for (int position = 0; position < 32; position += 2) {
+            int first_end = (position + 1) * LENGTH / 16, second_end = (position + 2) * LENGTH / 16;
+            u32 first = window(views[(first_end - 1) / 16], -first_end & 15);
+            u32 second = window(views[(second_end - 1) / 16], -second_end & 15);
+            weights[position / 8 + 4 * (position / 2 % 2)][position / 4 % 2] = codebook_pair<CODEBOOK>(first, second);
+        }
+    }
+};
+
+// E4M3. Its bits, moved into an fp16 number, are 2⁻⁸ of its value; the block scale makes up for that.
+struct Fp8 {
+    static constexpr u32 ID = 1;
+    static constexpr int WORDS = 16;
+    static constexpr bool HAS_BLOCK_SCALES = true;
+
+    static __device__ __forceinline__ u32 widen_high_bytes(u32 bytes) { return (bytes & 0x80008000u) | (bytes >> 1 & 0x3F803F80u); }
+
+    static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
+        u32 scale = __byte_perm(slab.scale, 0, 0x1010);
+#pragma unroll
+        for (int pair = 0; pair < 8; pair++) {
+            u32 bytes = slab.words[8 * strip + pair];
+            weights[pair][0] = mul_f16x2(widen_high_bytes(bytes << 8), scale);
+            weights[pair][1] = mul_f16x2(widen_high_bytes(bytes), scale);
+        }
+    }
+};
+
+// F16, BF16 and F32 weights, as fp16 numbers times the matrix's gain.
+struct Half {
+    static constexpr u32 ID = 2;
+    static constexpr int WORDS = 32;
+    static constexpr bool HAS_BLOCK_SCALES = false;
+
+    static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
+#pragma unroll
+        for (int pair = 0; pair < 8; pair++) {
+            weights[pair][0] = slab.words[16 * strip + 2 * pair];
+            weights[pair][1] = slab.words[16 * strip + 2 * pair + 1];
+        }
+    }
+};

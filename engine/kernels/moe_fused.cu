@@ -1,0 +1,29 @@
+// The fused arm of the expert block, for units with at most 128 rows.
+//
+// Its GEMMs store raw products. What follows each is folded into one pass: the sum over splits, the output
+// transform and scales, the activation, and the next projection's input transform. `moe_combine` finishes the
+// down projection in the same way.
+#include "moe.cuh"
+
+template <class Input, class... Formats>
+__global__ void __launch_bounds__(GEMM_THREADS, Input::BLOCKS_PER_SM) moe_fused_gemm(const ExpertGemmArgs args) {
+    run_job<Input, false, Formats...>(args);
+}
+
+// Grid: (slots, panels / warps). One warp serves one panel of one slot.
+__global__ void moe_fused_activate(const ActivateArgs args) {
+    await_inputs();
+    const Slot slot = args.slots[blockIdx.x];
+    const Unit& unit = args.units[slot.unit];
+    u32 panel = blockIdx.y * warp_count() + warp_id();
+    if (slot.arm != FUSED_ARM || panel >= unit.gate.panels) return;
+
+    u32 width = args.panels * GROUP, column = lane_column(panel);
+    const float* products = args.products + u64(blockIdx.x) * 2 * width + column;
+    float4 raw_gate = sum_splits(products, args.splits, args.split_stride);
+    float4 raw_up = sum_splits(products + width, args.splits, args.split_stride);
+    float4 gate = transform_output(raw_gate, unit.gate, column);
+    float4 up = transform_output(raw_up, unit.up, column);
+    float4 intermediate = transform_input(activate(gate, up, args.limit, column, unit.gate.outputs), unit.down, column);
+    store4(args.intermediate + u64(blockIdx.x) * width + column, intermediate);
+}
