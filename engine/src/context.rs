@@ -1,0 +1,188 @@
+//! What every operation runs with: the device, scratch memory, tuning, and the observer.
+
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytemuck::Pod;
+use exl3_device::{Buffer, Device, Kernel, Launch, Ptr};
+
+use crate::Result;
+use crate::observer::{Observation, Observer, Stage, Value};
+use crate::step::Row;
+
+/// The most GEMM tiles that one launch may split.
+pub(crate) const ARRIVAL_COUNTERS: usize = 4096;
+
+/// How work is cut up. No choice here changes a result by more than rounding.
+#[derive(Clone, Copy, Debug)]
+pub struct Tuning {
+    /// How many multiprocessors a launch should fill.
+    pub multiprocessors: usize,
+    /// An expert with more rows than this takes the per-expert arm.
+    pub fused_rows: usize,
+    /// The indexer takes as many rows at a time as have their scores fit in this.
+    pub score_bytes: usize,
+}
+
+impl Tuning {
+    pub fn for_device(device: &Device) -> Self {
+        Self { multiprocessors: device.info().multiprocessors, fused_rows: 128, score_bytes: 128 << 20 }
+    }
+}
+
+/// Rows of a matrix on the device, `pitch` elements apart.
+#[derive(Clone, Copy)]
+pub struct View<T> {
+    pub start: Ptr<T>,
+    pub pitch: usize,
+}
+
+impl<T: Pod> View<T> {
+    pub fn new(start: Ptr<T>, pitch: usize) -> Self {
+        Self { start, pitch }
+    }
+
+    pub fn from_column(self, column: usize) -> Self {
+        Self { start: self.start.add(column), ..self }
+    }
+
+    pub fn from_row(self, row: usize) -> Self {
+        self.from_column(row * self.pitch)
+    }
+}
+
+type Spares = Arc<Mutex<Vec<Buffer<u8>>>>;
+
+fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Scratch rows. Dropping them lets a later launch reuse the memory, which is safe on one stream.
+pub struct Scratch<T> {
+    buffer: Option<Buffer<u8>>,
+    spares: Spares,
+    rows: usize,
+    width: usize,
+    element: PhantomData<T>,
+}
+
+impl<T: Pod> Scratch<T> {
+    fn buffer(&self) -> &Buffer<u8> {
+        self.buffer.as_ref().expect("only `drop` takes the buffer")
+    }
+
+    pub fn ptr(&self) -> Ptr<T> {
+        self.buffer().ptr().cast()
+    }
+
+    pub fn view(&self) -> View<T> {
+        View::new(self.ptr(), self.width)
+    }
+
+    pub fn read(&self) -> Result<Vec<T>> {
+        let bytes = self.buffer().read_range(0..self.rows * self.width * size_of::<T>())?;
+        Ok(bytemuck::pod_collect_to_vec(&bytes))
+    }
+}
+
+impl<T> Drop for Scratch<T> {
+    fn drop(&mut self) {
+        lock(&self.spares).extend(self.buffer.take());
+    }
+}
+
+/// Scratch memory is never freed before the context is, so a graph captured in one stays valid while it lives.
+pub struct Context {
+    pub device: Device,
+    pub tuning: Tuning,
+    observer: Option<Observer>,
+    layer: Mutex<usize>,
+    spares: Spares,
+    arrivals: Buffer<u32>,
+}
+
+impl Context {
+    pub fn new(device: &Device) -> Result<Self> {
+        Ok(Self {
+            device: device.clone(),
+            tuning: Tuning::for_device(device),
+            observer: None,
+            layer: Mutex::new(0),
+            spares: Spares::default(),
+            arrivals: device.zeros(ARRIVAL_COUNTERS)?,
+        })
+    }
+
+    pub fn observed_by(self, observer: Option<Observer>) -> Self {
+        Self { observer, ..self }
+    }
+
+    /// Unwritten memory: the smallest spare buffer that is large enough, or a new one of exactly this size.
+    pub fn scratch<T: Pod>(&self, rows: usize, width: usize) -> Result<Scratch<T>> {
+        let bytes = (rows * width * size_of::<T>()).max(1);
+        let mut spares = lock(&self.spares);
+        // A small request that took a large buffer would only force another large one.
+        let fits = |&index: &usize| (bytes..=4 * bytes).contains(&spares[index].len());
+        let buffer = match (0..spares.len()).filter(fits).min_by_key(|&index| spares[index].len()) {
+            Some(index) => spares.swap_remove(index),
+            None => self.device.alloc(bytes)?,
+        };
+        Ok(Scratch { buffer: Some(buffer), spares: self.spares.clone(), rows, width, element: PhantomData })
+    }
+
+    pub(crate) fn arrivals(&self) -> Ptr<u32> {
+        self.arrivals.ptr()
+    }
+
+    pub(crate) fn launch(&self, kernel: &Kernel, shape: Shape, args: &impl Pod) -> Result<()> {
+        let launch = Launch {
+            grid: shape.grid.map(|size| size as u32),
+            block: shape.threads as u32,
+            shared_bytes: shape.shared as u32,
+        };
+        Ok(self.device.launch(kernel, launch, args)?)
+    }
+
+    pub(crate) fn enter_layer(&self, layer: usize) {
+        *lock(&self.layer) = layer;
+    }
+
+    pub(crate) fn show_rows(&self, rows: &[Row]) {
+        if let Some(observer) = &self.observer {
+            let values = u32::values(bytemuck::cast_slice(rows).to_vec());
+            lock(observer)(Observation { layer: 0, stage: Stage::Rows, width: Row::WORDS, values });
+        }
+    }
+
+    /// Shows an operation's output to the observer. With none, this costs nothing.
+    pub(crate) fn show<T: Value>(&self, stage: Stage, output: &Scratch<T>) -> Result<()> {
+        if let Some(observer) = &self.observer {
+            let (layer, values) = (*lock(&self.layer), T::values(output.read()?));
+            lock(observer)(Observation { layer, stage, width: output.width, values });
+        }
+        Ok(())
+    }
+}
+
+/// A launch's grid, threads a block and dynamic shared bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub grid: [usize; 3],
+    pub threads: usize,
+    pub shared: usize,
+}
+
+impl Shape {
+    pub fn new(x: usize, y: usize, threads: usize) -> Self {
+        Self { grid: [x, y, 1], threads, shared: 0 }
+    }
+
+    /// `items` warps for each `x`, in blocks of up to four.
+    pub fn of_warps(x: usize, items: usize) -> Self {
+        Self::new(x, items.div_ceil(4), 32 * items.min(4))
+    }
+
+    pub fn with_shared(self, shared: usize) -> Self {
+        Self { shared, ..self }
+    }
+}

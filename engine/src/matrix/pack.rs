@@ -1,0 +1,156 @@
+//! Reorders a matrix so that each warp reads its weights as whole cache lines. `formats.cuh` gives the layout.
+//!
+//! A trellis keeps its size and its bits.
+
+use exl3_checkpoint::{Dtype, Matrix, Tensor};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use rayon::prelude::*;
+
+use super::{Format, GROUP, Stored};
+
+const SLAB_INPUTS: usize = 64;
+
+/// The powers of two that were taken out of a dense matrix to fit it into fp16.
+pub struct Exponents {
+    pub gain: f32,
+    pub block_scales: Vec<f16>,
+}
+
+/// What a word of four warps' slabs holds.
+#[derive(Clone, Copy)]
+struct Place {
+    warp: usize,
+    /// The lane is 4g + q.
+    g: usize,
+    q: usize,
+    word: usize,
+}
+
+impl Place {
+    /// In the order of memory.
+    fn all(format: Format) -> Vec<Self> {
+        let words = format.lane_words();
+        let vector = 1 << words.trailing_zeros().min(2);
+        let place = |index: usize| {
+            let (lane, within) = (index / vector % 32, index % (32 * words));
+            let word = within / (32 * vector) * vector + index % vector;
+            Self { warp: index / (32 * words), g: lane / 4, q: lane % 4, word }
+        };
+        (0..4 * 32 * words).map(place).collect()
+    }
+
+    /// Where a pair of weights lies among a slab's 128 outputs × 64 inputs.
+    fn element(self, strip: usize, pair: usize, half: usize) -> usize {
+        (32 * self.warp + 16 * strip + 8 * half + self.g) * SLAB_INPUTS + 16 * self.q + 2 * pair
+    }
+}
+
+pub fn pack(stored: &Stored, words: &mut [u32]) -> Exponents {
+    let places = Place::all(stored.format());
+    match &stored.first().matrix {
+        Matrix::Exl3(_) => {
+            pack_trellis(stored, &places, words);
+            Exponents { gain: 1.0, block_scales: Vec::new() }
+        }
+        Matrix::Fp8 { weight, scale } => pack_fp8(stored, weight, scale, &places, words),
+        Matrix::Dense(weight) => pack_half(stored, weight, &places, words),
+    }
+}
+
+fn pack_trellis(stored: &Stored, places: &[Place], words: &mut [u32]) {
+    let run = stored.format().lane_words();
+    let length = 8 * run;
+    // The ring runs from the high half of each 32-bit word to its low half, which the file stores first.
+    let source = |place: &Place, half: usize| {
+        (8 * place.q + 2 * place.warp + half / run) * length + ((place.g * run + half % run) ^ 1)
+    };
+    let sources: Vec<[u16; 2]> =
+        places.iter().map(|place| [0, 1].map(|half| source(place, 2 * place.word + half) as u16)).collect();
+    words.par_chunks_mut(stored.panel_words()).enumerate().for_each(|(panel, words)| {
+        let mut tiles = vec![0u16; 32 * length];
+        for (slab, words) in words.chunks_mut(places.len()).enumerate() {
+            for (q, row) in tiles.chunks_mut(8 * length).enumerate() {
+                bytemuck::cast_slice_mut(row).copy_from_slice(stored.tiles(4 * slab + q, panel));
+            }
+            for (word, &[high, low]) in words.iter_mut().zip(&sources) {
+                *word = u32::from(tiles[usize::from(high)]) << 16 | u32::from(tiles[usize::from(low)]);
+            }
+        }
+    });
+}
+
+/// Packs an (outputs, inputs) matrix. `read(first, into)` copies consecutive elements; the rest is zero padding.
+fn pack_dense<T: Copy + Default>(
+    stored: &Stored,
+    words: &mut [u32],
+    read: impl Fn(usize, &mut [T]) + Sync,
+    word: impl Fn(&[T], Place) -> u32 + Sync,
+    places: &[Place],
+) {
+    let (inputs, outputs) = (stored.first().inputs, stored.first().outputs);
+    let slabs = stored.panel_words() / places.len();
+    words.par_chunks_mut(places.len()).enumerate().for_each(|(index, words)| {
+        let (first_output, first_input) = (index / slabs * GROUP, index % slabs * SLAB_INPUTS);
+        let mut block = [T::default(); GROUP * SLAB_INPUTS];
+        if first_input < inputs {
+            for (row, output) in block.chunks_mut(SLAB_INPUTS).zip(first_output..outputs) {
+                read(output * inputs + first_input, &mut row[..SLAB_INPUTS.min(inputs - first_input)]);
+            }
+        }
+        for (packed, &place) in words.iter_mut().zip(places) {
+            *packed = word(&block, place);
+        }
+    });
+}
+
+/// Blocks within 2²² of the largest scale stay exact; smaller ones round at 2⁻⁴⁰ of the largest weight.
+fn pack_fp8(stored: &Stored, weight: &Tensor, scale: &Tensor, places: &[Place], words: &mut [u32]) -> Exponents {
+    let bytes = weight.bytes();
+    let read = |first: usize, into: &mut [u8]| into.copy_from_slice(&bytes[first..first + into.len()]);
+    let word = |block: &[u8], place: Place| {
+        let [low, high] = [0, 1].map(|half| place.element(place.word / 8, place.word % 8, half));
+        u32::from_le_bytes([block[low], block[high], block[low + 1], block[high + 1]])
+    };
+    pack_dense(stored, words, read, word, places);
+
+    let largest = scale.bytes().iter().copied().max().map_or(0, i32::from);
+    // 2⁸ undoes the widening of the bits, and 2⁷ takes 448 to the top of fp16's range.
+    let block_scale = |&byte: &u8| f16::from_f64(2f64.powi(15 + i32::from(byte) - largest));
+    Exponents {
+        gain: 2f64.powi(largest - 127 - 7) as f32,
+        block_scales: scale.bytes().iter().map(block_scale).collect(),
+    }
+}
+
+/// F16 stays as it is. BF16 within 2³¹ of the largest weight stays exact, and F32 rounds to eleven bits.
+fn pack_half(stored: &Stored, weight: &Tensor, places: &[Place], words: &mut [u32]) -> Exponents {
+    let size = if weight.dtype() == Dtype::F32 { 4 } else { 2 };
+    let widen = |bytes: &[u8]| match *bytes {
+        [a, b, c, d] => f32::from_le_bytes([a, b, c, d]),
+        _ => f32::from_le_bytes([0, 0, bytes[0], bytes[1]]),
+    };
+    let bytes = weight.bytes();
+    let mut shift = 0;
+    if weight.dtype() != Dtype::F16 {
+        let peak = |bytes: &[u8]| bytes.chunks_exact(size).map(|value| widen(value).abs()).fold(0.0, f32::max);
+        let largest = bytes.par_chunks(1 << 16).map(peak).reduce(|| 0.0, f32::max);
+        shift = (14.0 - largest.log2().floor()).clamp(-120.0, 120.0) as i32;
+    }
+    let factor = 2f32.powi(shift);
+    let read = |first: usize, into: &mut [f16]| {
+        let bytes = &bytes[first * size..][..into.len() * size];
+        if weight.dtype() == Dtype::F16 {
+            return bytemuck::cast_slice_mut(into).copy_from_slice(bytes);
+        }
+        let mut values = [0.0; SLAB_INPUTS];
+        values.iter_mut().zip(bytes.chunks_exact(size)).for_each(|(value, bytes)| *value = widen(bytes) * factor);
+        into.convert_from_f32_slice(&values[..into.len()]);
+    };
+    let word = |block: &[f16], place: Place| {
+        let first = place.element(place.word / 16, place.word / 2 % 8, place.word % 2);
+        u32::from(block[first].to_bits()) | u32::from(block[first + 1].to_bits()) << 16
+    };
+    pack_dense(stored, words, read, word, places);
+    Exponents { gain: factor.recip(), block_scales: Vec::new() }
+}

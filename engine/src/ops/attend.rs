@@ -1,0 +1,120 @@
+//! Attention over the window and the paged pool: `attention.cu`.
+
+use bytemuck::{Pod, Zeroable};
+use exl3_checkpoint::Tensor;
+use exl3_device::{Buffer, Device, Kernel, Ptr};
+use half::f16;
+
+use super::rope::Rope;
+use crate::Result;
+use crate::cache::{Pool, Recent};
+use crate::context::{Context, Scratch, Shape, View};
+use crate::step::{Row, Step};
+
+pub const HEAD_WIDTH: usize = 512;
+const KEY_TILE: usize = 32;
+const MOST_SPLITS: usize = 32;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct AttentionArgs {
+    window: Recent,
+    pool: Pool,
+    chosen: Ptr<u32>,
+    rows: Ptr<Row>,
+    queries: Ptr<f16>,
+    sinks: Ptr<f32>,
+    frequencies: Ptr<u64>,
+    output: Ptr<f16>,
+    partials: Ptr<f32>,
+    softmaxes: Ptr<f32>,
+    query_pitch: u32,
+    heads: u32,
+    window_size: u32,
+    top_k: u32,
+    splits: u32,
+    unused: u32,
+}
+
+/// What the rows attend to.
+#[derive(Clone, Copy)]
+pub struct Keys {
+    pub window: Recent,
+    pub pool: Option<Pool>,
+    /// (rows, top-k) entries of the pool; `None` for all that a row can see.
+    pub chosen: Option<View<u32>>,
+}
+
+pub struct Attend {
+    sinks: Buffer<f32>,
+    window_size: usize,
+}
+
+pub(crate) fn kernel(head_tiles: usize) -> Kernel {
+    Kernel::new("attention.cu", format!("attention<{head_tiles}>"))
+}
+
+pub(crate) fn merge_kernel() -> Kernel {
+    Kernel::new("attention.cu", "attention_merge")
+}
+
+/// Two stages of keys, and each warp's part of the scores.
+pub(crate) fn shared_bytes(head_tiles: usize) -> usize {
+    2 * KEY_TILE * (HEAD_WIDTH + 8) * size_of::<f16>() + 4 * head_tiles * 16 * KEY_TILE * size_of::<f32>()
+}
+
+impl Attend {
+    pub fn load(device: &Device, sinks: &Tensor, window_size: usize) -> Result<Self> {
+        Ok(Self { sinks: device.upload(&sinks.to_f32())?, window_size })
+    }
+
+    pub fn heads(&self) -> usize {
+        self.sinks.len()
+    }
+
+    /// (rows, heads · 512), rotated back.
+    pub fn forward(
+        &self,
+        context: &Context,
+        step: &Step,
+        rope: &Rope,
+        queries: View<f16>,
+        keys: Keys,
+    ) -> Result<Scratch<f16>> {
+        let heads = self.heads();
+        let head_tiles = heads.div_ceil(16).min(2);
+        let blocks_per_row = heads.div_ceil(16 * head_tiles);
+        let visible = keys.pool.map_or(0, |pool| pool.entries_at(step.horizon));
+        let most_keys = self.window_size.min(step.horizon) + keys.chosen.map_or(visible, |chosen| chosen.pitch);
+        let idle = context.tuning.multiprocessors / (step.count * blocks_per_row);
+        let splits = idle.clamp(1, most_keys.div_ceil(KEY_TILE).min(MOST_SPLITS));
+
+        let output = context.scratch(step.count, heads * HEAD_WIDTH)?;
+        let parts = if splits > 1 { step.count * heads * splits } else { 0 };
+        let (partials, softmaxes) = (context.scratch(parts, HEAD_WIDTH)?, context.scratch(parts, 2)?);
+        let args = AttentionArgs {
+            window: keys.window,
+            pool: keys.pool.unwrap_or(Pool::zeroed()),
+            chosen: keys.chosen.map_or(Ptr::null(), |chosen| chosen.start),
+            rows: step.rows,
+            queries: queries.start,
+            sinks: self.sinks.ptr(),
+            frequencies: rope.ptr(),
+            output: output.ptr(),
+            partials: partials.ptr(),
+            softmaxes: softmaxes.ptr(),
+            query_pitch: queries.pitch as u32,
+            heads: heads as u32,
+            window_size: self.window_size as u32,
+            top_k: keys.chosen.map_or(0, |chosen| chosen.pitch as u32),
+            splits: splits as u32,
+            unused: 0,
+        };
+        let shape = Shape::new(blocks_per_row * splits, step.count, 128 * head_tiles);
+        context.launch(&kernel(head_tiles), shape.with_shared(shared_bytes(head_tiles)), &args)?;
+        if splits > 1 {
+            context.launch(&merge_kernel(), Shape::new(heads, step.count, HEAD_WIDTH / 4), &args)?;
+        }
+        Ok(output)
+    }
+}

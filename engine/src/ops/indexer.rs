@@ -1,0 +1,144 @@
+//! The indexer's scores and exact top-k: `indexer.cu` and `top_k.cu`.
+
+use bytemuck::{Pod, Zeroable};
+use exl3_device::{Kernel, Ptr};
+use half::f16;
+
+use crate::Result;
+use crate::cache::Pool;
+use crate::context::{Context, Scratch, Shape, View};
+use crate::observer::Stage;
+use crate::step::{Row, Step};
+
+pub const INDEX_WIDTH: usize = 128;
+pub const SCORE_TILE: usize = 16;
+const SCORE_WARPS: usize = 8;
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct ScoreArgs {
+    keys: Pool,
+    rows: Ptr<Row>,
+    queries: Ptr<f16>,
+    weights: Ptr<f32>,
+    scores: Ptr<f32>,
+    peaks: Ptr<u32>,
+    query_pitch: u32,
+    weight_pitch: u32,
+    tile_pitch: u32,
+    row_count: u32,
+    shares: u32,
+    heads: u32,
+    top_k: u32,
+    gain: f32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct TopKArgs {
+    rows: Ptr<Row>,
+    scores: Ptr<f32>,
+    peaks: Ptr<u32>,
+    chosen: Ptr<u32>,
+    tile_pitch: u32,
+    top_k: u32,
+    ratio: u32,
+    unused: u32,
+}
+
+/// Only rows with more than top-k entries are written, and only as far as their last tile.
+pub struct Scores {
+    pub values: Scratch<f32>,
+    peaks: Scratch<u32>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Indexer {
+    pub heads: usize,
+    pub top_k: usize,
+}
+
+pub(crate) fn score_kernel(heads: usize) -> Kernel {
+    Kernel::new("indexer.cu", format!("index_scores<{}>", heads.div_ceil(8)))
+}
+
+pub(crate) fn top_k_kernel() -> Kernel {
+    Kernel::new("top_k.cu", "top_k")
+}
+
+impl Indexer {
+    /// Each row's entries, as (rows, top-k); or `None` if no row can have more than top-k, so that all count.
+    pub fn forward(
+        &self,
+        context: &Context,
+        step: &Step,
+        queries: View<f16>,
+        weights: View<f32>,
+        keys: Pool,
+    ) -> Result<Option<Scratch<u32>>> {
+        let entries = keys.entries_at(step.horizon);
+        if entries <= self.top_k {
+            return Ok(None);
+        }
+        let chosen = context.scratch(step.count, self.top_k)?;
+        let batch = (context.tuning.score_bytes / (entries * size_of::<f32>())).max(1);
+        for first in (0..step.count).step_by(batch) {
+            let part = Step { rows: step.rows.add(first), count: batch.min(step.count - first), ..*step };
+            let scores = self.score(context, &part, queries.from_row(first), weights.from_row(first), keys)?;
+            self.select(context, &part, &scores, keys, chosen.view().from_row(first).start)?;
+        }
+        context.show(Stage::Chosen, &chosen)?;
+        Ok(Some(chosen))
+    }
+
+    pub fn score(
+        &self,
+        context: &Context,
+        step: &Step,
+        queries: View<f16>,
+        weights: View<f32>,
+        keys: Pool,
+    ) -> Result<Scores> {
+        let tiles = keys.entries_at(step.horizon).div_ceil(SCORE_TILE);
+        let (values, peaks) = (context.scratch(step.count, tiles * SCORE_TILE)?, context.scratch(step.count, tiles)?);
+        // One block fills a multiprocessor. A decode step gets one wave of them, and a prefill several.
+        let waves = if step.count <= SCORE_WARPS { 1 } else { 4 };
+        let shares = (waves * context.tuning.multiprocessors * SCORE_WARPS / step.count).clamp(1, tiles);
+        let args = ScoreArgs {
+            keys,
+            rows: step.rows,
+            queries: queries.start,
+            weights: weights.start,
+            scores: values.ptr(),
+            peaks: peaks.ptr(),
+            query_pitch: queries.pitch as u32,
+            weight_pitch: weights.pitch as u32,
+            tile_pitch: tiles as u32,
+            row_count: step.count as u32,
+            shares: shares as u32,
+            heads: self.heads as u32,
+            top_k: self.top_k as u32,
+            gain: ((INDEX_WIDTH * self.heads) as f32).sqrt().recip(),
+        };
+        let shape = Shape::new((step.count * shares).div_ceil(SCORE_WARPS), 1, 32 * SCORE_WARPS);
+        context.launch(&score_kernel(self.heads), shape, &args)?;
+        Ok(Scores { values, peaks })
+    }
+
+    fn select(&self, context: &Context, step: &Step, scores: &Scores, keys: Pool, chosen: Ptr<u32>) -> Result<()> {
+        let tiles = scores.peaks.view().pitch;
+        let args = TopKArgs {
+            rows: step.rows,
+            scores: scores.values.ptr(),
+            peaks: scores.peaks.ptr(),
+            chosen,
+            tile_pitch: tiles as u32,
+            top_k: self.top_k as u32,
+            ratio: keys.ratio(),
+            unused: 0,
+        };
+        let most_keys = tiles.max(tiles.min(self.top_k) * SCORE_TILE);
+        let threads = most_keys.div_ceil(4).next_multiple_of(32).min(1024);
+        context.launch(&top_k_kernel(), Shape::new(step.count, 1, threads).with_shared(4 * self.top_k), &args)
+    }
+}
