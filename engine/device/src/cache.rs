@@ -8,11 +8,17 @@ use std::fs::{self, DirBuilder, File};
 use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::{env, sync::OnceLock, time::SystemTime};
+use std::{
+    env,
+    sync::OnceLock,
+    time::{Duration, SystemTime},
+};
 
 pub(crate) const MAX_BYTES: u64 = 1 << 30;
 /// Listing the folder is slow, so only one store in this many does it.
 const PRUNE_EVERY: u8 = 64;
+/// No compilation takes this long.
+const ABANDONED_AFTER: Duration = Duration::from_secs(600);
 
 pub(crate) struct Entry {
     pub path: PathBuf,
@@ -87,8 +93,24 @@ fn prune(dir: &Path, max_bytes: u64) {
     }
 }
 
-/// The first writable one of `LAB_CACHE`, the user's cache folder, and a private temporary folder.
-pub(crate) fn dir() -> Result<&'static Path> {
+/// A folder for one compilation. Those that killed processes left behind are cleared here.
+pub(crate) fn scratch() -> Result<tempfile::TempDir> {
+    scratch_in(&dir()?.join("building"))
+}
+
+fn scratch_in(parent: &Path) -> Result<tempfile::TempDir> {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let age = entry.metadata().ok().and_then(|metadata| metadata.modified().ok()?.elapsed().ok());
+        if age > Some(ABANDONED_AFTER) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+    fs::create_dir_all(parent).and_then(|()| tempfile::tempdir_in(parent)).map_err(|error| Error::io(parent, error))
+}
+
+/// Where compiled kernels are kept: under the first writable one of `LAB_CACHE`, the user's cache folder
+/// and a private temporary folder. Deleting it loses nothing but time.
+pub fn dir() -> Result<&'static Path> {
     static DIR: OnceLock<Option<PathBuf>> = OnceLock::new();
     let found = DIR.get_or_init(|| {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
@@ -117,7 +139,6 @@ fn private_temp_dir() -> Option<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use std::time::Duration;
 
     fn store(dir: &Path, name: &str, note: &str) -> Entry {
         fetch_in(dir, blake3::hash(name.as_bytes()), || Ok((vec![7; 1000], note.into()))).unwrap()
@@ -131,6 +152,15 @@ mod tests {
         assert_eq!((again.image, again.note.as_str()), (vec![7; 1000], "first"));
         File::options().write(true).open(path).unwrap().set_len(500).unwrap();
         assert_eq!(store(dir.path(), "a", "third").note, "third");
+    }
+
+    #[test]
+    fn only_abandoned_scratch_folders_are_cleared() {
+        let dir = tempfile::tempdir().unwrap();
+        let [abandoned, in_use] = [(); 2].map(|()| scratch_in(dir.path()).unwrap());
+        File::open(&abandoned).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+        scratch_in(dir.path()).unwrap();
+        assert_eq!([abandoned.path().exists(), in_use.path().exists()], [false, true]);
     }
 
     #[test]

@@ -22,6 +22,7 @@ mod stream;
 
 pub use arch::{ARCHES, Limits};
 pub use buffer::{Buffer, Ptr};
+pub use cache::dir as cache_dir;
 pub use conformance::{Comparison, Conformance, compile_probes, conformance};
 pub use cuda::{Resources, compile_for};
 pub use device::{Device, Graph};

@@ -86,7 +86,9 @@ pub fn conformance(source: &Source, target: Target) -> Result<Conformance> {
 
 /// Compiles every piece of the `ptx.cuh` of `source` for an architecture, whether or not a kernel uses it.
 pub fn compile_probes(arch: u32, source: &Source) -> Result<Resources> {
-    compile_for(arch, &with_probes(source, &probes::all()), &Kernel::new(FILE, "probe"))
+    let source = with_probes(source, &probes::all());
+    compile_for(arch, &source, &Kernel::new(FILE, "step"))?;
+    compile_for(arch, &source, &Kernel::new(FILE, "probe"))
 }
 
 fn with_probes(source: &Source, probes: &[Probe]) -> Source {

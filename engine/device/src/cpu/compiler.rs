@@ -14,10 +14,11 @@ const SANITIZERS: &str = include_str!("shim/sanitizers.h");
 /// Reports leave out frames in this file.
 pub const MAIN_FILE: &str = "cpu-device.cpp";
 
-const FLAGS: &str = "-std=c++17 -w -pipe -shared -fPIC -nostdlib -fvisibility=hidden -fno-exceptions -fno-rtti \
+/// `-O2` takes twice as long to compile, for code that is a fifth faster.
+const FLAGS: &str = "-std=c++17 -O1 -w -pipe -shared -fPIC -nostdlib -fvisibility=hidden -fno-exceptions -fno-rtti \
     -fno-threadsafe-statics -fno-stack-protector -fno-asynchronous-unwind-tables -fno-strict-aliasing \
     -fno-math-errno -ffp-contract=off -ffunction-sections -fdata-sections -Wl,--gc-sections";
-const CHECK_FLAGS: &str = "-DCPU_CHECKS=1 -O1 -g1 -fno-sanitize-recover=all -fno-delete-null-pointer-checks \
+const CHECK_FLAGS: &str = "-DCPU_CHECKS=1 -g1 -fno-sanitize-recover=all -fno-delete-null-pointer-checks \
     -fsanitize=thread,alignment,shift-exponent,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow,return";
 /// Loop-invariant motion would read memory that the source reads only under a condition.
 const GCC_CHECK_FLAGS: &str = "-fsanitize=bounds-strict -fno-tree-loop-im --param=tsan-instrument-func-entry-exit=0";
@@ -48,7 +49,11 @@ impl Compiler {
     }
 
     fn probe(command: &str) -> Option<Self> {
-        let command: Vec<_> = command.split_whitespace().map(String::from).collect();
+        let mut command: Vec<_> = command.split_whitespace().map(String::from).collect();
+        if command[0].contains('/') {
+            // It will run in another folder.
+            command[0] = std::path::absolute(&command[0]).ok()?.to_str()?.into();
+        }
         let output = Command::new(&command[0]).args(&command[1..]).arg("--version").output().ok()?;
         let version = String::from_utf8_lossy(&output.stdout).lines().next()?.to_owned();
         output.status.success().then_some(Self { command, version })
@@ -69,7 +74,7 @@ impl Compiler {
 
     fn flags(&self, checks: bool) -> String {
         let mode = match (checks, self.version.contains("clang")) {
-            (false, _) => "-DCPU_CHECKS=0 -O2".to_owned(),
+            (false, _) => "-DCPU_CHECKS=0".to_owned(),
             (true, false) => format!("{CHECK_FLAGS} {GCC_CHECK_FLAGS}"),
             (true, true) => format!("{CHECK_FLAGS} {CLANG_CHECK_FLAGS}"),
         };
@@ -80,8 +85,7 @@ impl Compiler {
     }
 
     fn build(&self, kernel: &Kernel, files: &BTreeMap<&str, &str>, flags: &str) -> Result<Vec<u8>> {
-        let scratch = tempfile::Builder::new().prefix("exl3-compile-").tempdir();
-        let scratch = scratch.map_err(|error| Error::io(&env::temp_dir(), error))?;
+        let scratch = cache::scratch()?;
         for (name, text) in files {
             let path = scratch.path().join(name);
             fs::write(&path, text).map_err(|error| Error::io(&path, error))?;
@@ -91,6 +95,7 @@ impl Compiler {
             .args(flags.split_whitespace())
             .args([MAIN_FILE, "-o", "kernel.so", "-lm", "-lgcc"])
             .current_dir(scratch.path())
+            .env("TMPDIR", scratch.path())
             .output()
             .map_err(|error| Error::io(self.command[0].as_ref(), error))?;
         if !output.status.success() {
