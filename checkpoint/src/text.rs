@@ -37,7 +37,25 @@ pub(crate) fn parse_json<T: DeserializeOwned>(file: &Path, bytes: &[u8]) -> Resu
         return Err(Problem::in_file(file, LFS_POINTER));
     }
     let text = decode_text(bytes).map_err(|cause| Problem::in_file(file, cause))?;
-    serde_json::from_str(&text).map_err(|error| Problem::in_file(file, format!("cannot be read as JSON: {error}")))
+    let parsed = serde_json::from_str(&text).or_else(|_| serde_json::from_str(&quote_non_finite(&text)));
+    parsed.map_err(|error| Problem::in_file(file, format!("cannot be read as JSON: {error}")))
+}
+
+/// Python writes `NaN` and `Infinity` bare, which JSON forbids. As strings they matter only under a key that we read.
+fn quote_non_finite(text: &str) -> String {
+    let (mut quoted, mut rest, mut in_string, mut escaped) = (String::new(), text, false, false);
+    while let Some(next) = rest.chars().next() {
+        if !in_string && let Some(word) = ["NaN", "Infinity", "-Infinity"].into_iter().find(|w| rest.starts_with(w)) {
+            quoted.extend(["\"", word, "\""]);
+            rest = &rest[word.len()..];
+        } else {
+            in_string ^= next == '"' && !escaped;
+            escaped = next == '\\' && !escaped;
+            quoted.push(next);
+            rest = &rest[next.len_utf8()..];
+        }
+    }
+    quoted
 }
 
 /// Opens a regular file and gives its length. Opening a pipe would hang.

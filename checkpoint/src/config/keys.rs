@@ -51,7 +51,7 @@ impl<'a> Keys<'a> {
             return self.or_missing(spellings[0], default).unwrap_or(low);
         };
         value.as_f64().filter(|n| (low..=high).contains(n)).unwrap_or_else(|| {
-            self.refuse(format!("`{key}` must be a number within the limits {low:e} to {high:e}, not {value}"));
+            self.refuse(format!("`{key}` must be a number within the limits {low:?} to {high:?}, not {value}"));
             low
         })
     }
