@@ -23,16 +23,40 @@ function fill(element, ...children) {
 }
 
 function section(id, title, lead, ...children) {
-  return h("section", { id, "aria-labelledby": `${id}-title` },
-    h("h2", { id: `${id}-title` }, title), lead && h("p.lead", lead), children);
+  return h(
+    "section",
+    { id, "aria-labelledby": `${id}-title` },
+    h("h2", { id: `${id}-title` }, title),
+    lead && h("p.lead", lead),
+    children,
+  );
 }
 
 /** A table whose columns are [heading, isNumber] pairs or plain headings. */
 function table(columns, rows) {
   const numeric = (index) => (Array.isArray(columns[index]) ? ".num" : "");
-  return h("div.scroll", h("table.plain",
-    h("thead", h("tr", columns.map((column, index) => h(`th${numeric(index)}`, { scope: "col" }, column)))),
-    h("tbody", rows.map((row) => h("tr", row.map((cell, index) => h(`td${numeric(index)}`, cell)))))));
+  return h(
+    "div.scroll",
+    h(
+      "table.plain",
+      h(
+        "thead",
+        h(
+          "tr",
+          columns.map((column, index) => h(`th${numeric(index)}`, { scope: "col" }, column)),
+        ),
+      ),
+      h(
+        "tbody",
+        rows.map((row) =>
+          h(
+            "tr",
+            row.map((cell, index) => h(`td${numeric(index)}`, cell)),
+          ),
+        ),
+      ),
+    ),
+  );
 }
 
 /** The first few items, and a button that adds more. */
@@ -53,22 +77,28 @@ function someOf(list, items, render, first) {
 /** Makes rows of buttons one stop for Tab, with the arrow keys moving among them. */
 function arrowKeys(rows) {
   rows = rows.filter((row) => row.length);
-  rows.forEach((row, y) => row.forEach((button, x) => {
-    button.tabIndex = x + y ? -1 : 0;
-    button.onkeydown = (event) => {
-      const within = (other) => other?.[Math.min(x, other.length - 1)];
-      const moves = {
-        ArrowLeft: row[x - 1], ArrowRight: row[x + 1], ArrowUp: within(rows[y - 1]), ArrowDown: within(rows[y + 1]),
-        Home: row[0], End: row.at(-1),
+  rows.forEach((row, y) =>
+    row.forEach((button, x) => {
+      button.tabIndex = x + y ? -1 : 0;
+      button.onkeydown = (event) => {
+        const within = (other) => other?.[Math.min(x, other.length - 1)];
+        const moves = {
+          ArrowLeft: row[x - 1],
+          ArrowRight: row[x + 1],
+          ArrowUp: within(rows[y - 1]),
+          ArrowDown: within(rows[y + 1]),
+          Home: row[0],
+          End: row.at(-1),
+        };
+        if (!(event.key in moves)) return;
+        event.preventDefault();
+        const next = moves[event.key];
+        if (!next) return;
+        for (const other of rows.flat()) other.tabIndex = other === next ? 0 : -1;
+        next.focus();
       };
-      if (!(event.key in moves)) return;
-      event.preventDefault();
-      const next = moves[event.key];
-      if (!next) return;
-      for (const other of rows.flat()) other.tabIndex = other === next ? 0 : -1;
-      next.focus();
-    };
-  }));
+    }),
+  );
 }
 
 const isInfinite = (x) => Math.abs(x) === Number.MAX_VALUE;
@@ -105,4 +135,3 @@ function groupBy(items, key) {
   }
   return groups;
 }
-

@@ -9,7 +9,14 @@ function gridSection() {
   const body = h("div");
   const show = (change) => {
     Object.assign(filter, { page: 0 }, change);
-    fill(body, gridPage(rows.filter((row) => row.mutants.some((mutant) => matches(row, mutant, filter))), filter, show));
+    fill(
+      body,
+      gridPage(
+        rows.filter((row) => row.mutants.some((mutant) => matches(row, mutant, filter))),
+        filter,
+        show,
+      ),
+    );
   };
   const rows = gridRows();
   show({});
@@ -22,87 +29,192 @@ function gridRows() {
     const [{ about, operator, sites, class: faultClass }] = mutants;
     const differs = mutants.some((mutant) => mutant.differs);
     const rank = differs ? 0 : mutants.some((mutant) => mutant.verdict !== "pass") ? 1 : operator ? 3 : 2;
-    const text = [name, about, operator, faultClass, ...sites.map((site) => site.file), ...mutants.map((m) => m.reason)];
+    const text = [
+      name,
+      about,
+      operator,
+      faultClass,
+      ...sites.map((site) => site.file),
+      ...mutants.map((m) => m.reason),
+    ];
     return { name, mutants, differs, rank, kind: operator ?? faultClass, text: text.join(" ").toLowerCase() };
   });
   return rows.sort((a, b) => a.rank - b.rank);
 }
 
 function matches(row, mutant, filter) {
-  return row.text.includes(filter.text)
-    && (!filter.gate || mutant.gate.name === filter.gate)
-    && (!filter.kind || (filter.kind === "automatic") === (mutant.operator != null))
-    && (!filter.outcomes.size || filter.outcomes.has(mutant.outcome))
-    && (!filter.differs || mutant.differs);
+  return (
+    row.text.includes(filter.text) &&
+    (!filter.gate || mutant.gate.name === filter.gate) &&
+    (!filter.kind || (filter.kind === "automatic") === (mutant.operator != null)) &&
+    (!filter.outcomes.size || filter.outcomes.has(mutant.outcome)) &&
+    (!filter.differs || mutant.differs)
+  );
 }
 
 function gridFilters(filter, show) {
-  const toggle = (content, change) => h("button.chip", {
-    "aria-pressed": "false",
-    onclick: ({ currentTarget: chip }) => {
-      const pressed = chip.getAttribute("aria-pressed") !== "true";
-      chip.setAttribute("aria-pressed", pressed);
-      change(pressed);
-    },
-  }, content);
-  const choice = (key, all, options) => h("select", { id: `${key}-filter`, "aria-label": all, onchange: (event) => show({ [key]: event.target.value }) },
-    h("option", { value: "" }, all), options.map((option) => h("option", { value: option }, option)));
+  const toggle = (content, change) =>
+    h(
+      "button.chip",
+      {
+        "aria-pressed": "false",
+        onclick: ({ currentTarget: chip }) => {
+          const pressed = chip.getAttribute("aria-pressed") !== "true";
+          chip.setAttribute("aria-pressed", pressed);
+          change(pressed);
+        },
+      },
+      content,
+    );
+  const choice = (key, all, options) =>
+    h(
+      "select",
+      { id: `${key}-filter`, "aria-label": all, onchange: (event) => show({ [key]: event.target.value }) },
+      h("option", { value: "" }, all),
+      options.map((option) => h("option", { value: option }, option)),
+    );
   const outcomes = [...groupBy(allMutants, (mutant) => mutant.outcome)].sort(([a], [b]) => bySeverity(a, b));
-  return h("div.filters", { role: "search" },
-    h("input", { id: "search", type: "search", placeholder: "Name, class, file or reason   /", "aria-label": "Search mutants",
-      oninput: (event) => show({ text: event.target.value.trim().toLowerCase() }) }),
+  return h(
+    "div.filters",
+    { role: "search" },
+    h("input", {
+      id: "search",
+      type: "search",
+      placeholder: "Name, class, file or reason   /",
+      "aria-label": "Search mutants",
+      oninput: (event) => show({ text: event.target.value.trim().toLowerCase() }),
+    }),
     gatesByName.size > 1 && choice("gate", "All gates", [...gatesByName.keys()]),
     run.score && choice("kind", "Named and automatic", ["named", "automatic"]),
-    h("div.chips",
-      outcomes.map(([outcome, { length }]) => toggle([glyph(outcome), outcome, h("small", length.toLocaleString("en"))], (pressed) => {
-        filter.outcomes[pressed ? "add" : "delete"](outcome);
-        show({});
-      })),
-      allMutants.some((mutant) => mutant.differs) && toggle("≠ devices disagree", (differs) => show({ differs }))));
+    h(
+      "div.chips",
+      outcomes.map(([outcome, { length }]) =>
+        toggle([glyph(outcome), outcome, h("small", length.toLocaleString("en"))], (pressed) => {
+          filter.outcomes[pressed ? "add" : "delete"](outcome);
+          show({});
+        }),
+      ),
+      allMutants.some((mutant) => mutant.differs) && toggle("≠ devices disagree", (differs) => show({ differs })),
+    ),
+  );
 }
 
 function gridPage(rows, filter, show) {
   const used = new Set(rows.flatMap((row) => row.mutants.map((mutant) => mutant.gate.name)));
-  const wanted = (gate) => (filter.gate ? gate.name === filter.gate : used.has(gate.name) || rows.length === mutantsByName.size);
+  const wanted = (gate) =>
+    filter.gate ? gate.name === filter.gate : used.has(gate.name) || rows.length === mutantsByName.size;
   const order = [...gatesByName.keys()];
-  const columns = run.gates.filter(wanted).sort((a, b) => a.device - b.device || order.indexOf(a.name) - order.indexOf(b.name));
+  const columns = run.gates
+    .filter(wanted)
+    .sort((a, b) => a.device - b.device || order.indexOf(a.name) - order.indexOf(b.name));
   const first = filter.page * PAGE;
   const page = rows.slice(first, first + PAGE);
-  const turn = (id, label, by, possible) => h("button", { id, disabled: !possible, onclick: () => {
-    show({ page: filter.page + by });
-    (document.querySelector(`#${id}:enabled`) ?? document.querySelector(".pager :enabled")).focus();
-  } }, label);
+  const turn = (id, label, by, possible) =>
+    h(
+      "button",
+      {
+        id,
+        disabled: !possible,
+        onclick: () => {
+          show({ page: filter.page + by });
+          (document.querySelector(`#${id}:enabled`) ?? document.querySelector(".pager :enabled")).focus();
+        },
+      },
+      label,
+    );
   return [
     columns.length > 0 && h("div.scroll.tall", gridTable(page, columns)),
-    h("div.pager",
-      h("span", { role: "status" }, rows.length > PAGE ? `${first + 1} to ${first + page.length} of ` : "", count(rows.length, "mutant")),
-      rows.length > PAGE && [turn("previous", "← Previous", -1, first > 0), turn("next", "Next →", 1, first + PAGE < rows.length)]),
+    h(
+      "div.pager",
+      h(
+        "span",
+        { role: "status" },
+        rows.length > PAGE ? `${first + 1} to ${first + page.length} of ` : "",
+        count(rows.length, "mutant"),
+      ),
+      rows.length > PAGE && [
+        turn("previous", "← Previous", -1, first > 0),
+        turn("next", "Next →", 1, first + PAGE < rows.length),
+      ],
+    ),
   ];
 }
 
 function gridTable(rows, columns) {
   const roomy = columns.length <= ROOMY_COLUMNS;
   const edge = (index) => (columns[index].device !== columns[index - 1]?.device ? ".edge" : "");
-  const cell = (word, label, open, ratio, differs) => h(`button.cell.${LOOKS[word][0]}${differs ? ".differs" : ""}`,
-    { title: label, "aria-label": label, onclick: open }, glyph(word), roomy && [word, h("small", ratio)]);
-  const baselines = h("tr.baselines", h("th", { scope: "row" }, "baseline"), columns.map((gate, index) => {
-    const { status, ratio } = gate.baseline;
-    const differs = gatesByName.get(gate.name).some((twin) => twin.baseline.status !== status);
-    return h(`td${edge(index)}`, cell(status, `baseline of ${gateTitle(gate)}: ${status}`, () => openGate(gate), times(ratio), differs));
-  }));
-  const lines = rows.map((row) => h(`tr${row.differs ? ".differs" : ""}`,
-    h("th", { scope: "row", title: row.name }, h("div", h("span.name", row.name), row.differs ? h("span.badge.differs", "≠ differs") : row.kind && h("small", row.kind))),
+  const cell = (word, label, open, ratio, differs) =>
+    h(
+      `button.cell.${LOOKS[word][0]}${differs ? ".differs" : ""}`,
+      { title: label, "aria-label": label, onclick: open },
+      glyph(word),
+      roomy && [word, h("small", ratio)],
+    );
+  const baselines = h(
+    "tr.baselines",
+    h("th", { scope: "row" }, "baseline"),
     columns.map((gate, index) => {
-      const mutant = row.mutants.find((mutant) => mutant.gate === gate);
-      return h(`td${edge(index)}`, mutant && cell(mutant.outcome, describe(mutant), () => openMutant(mutant), times(mutant.ratio) || mutant.reason, mutant.differs));
-    })));
+      const { status, ratio } = gate.baseline;
+      const differs = gatesByName.get(gate.name).some((twin) => twin.baseline.status !== status);
+      return h(
+        `td${edge(index)}`,
+        cell(status, `baseline of ${gateTitle(gate)}: ${status}`, () => openGate(gate), times(ratio), differs),
+      );
+    }),
+  );
+  const lines = rows.map((row) =>
+    h(
+      `tr${row.differs ? ".differs" : ""}`,
+      h(
+        "th",
+        { scope: "row", title: row.name },
+        h(
+          "div",
+          h("span.name", row.name),
+          row.differs ? h("span.badge.differs", "≠ differs") : row.kind && h("small", row.kind),
+        ),
+      ),
+      columns.map((gate, index) => {
+        const mutant = row.mutants.find((mutant) => mutant.gate === gate);
+        return h(
+          `td${edge(index)}`,
+          mutant &&
+            cell(
+              mutant.outcome,
+              describe(mutant),
+              () => openMutant(mutant),
+              times(mutant.ratio) || mutant.reason,
+              mutant.differs,
+            ),
+        );
+      }),
+    ),
+  );
   arrowKeys([baselines, ...lines].map((line) => [...line.querySelectorAll("button")]));
   const devices = [...groupBy(columns, (gate) => run.devices[gate.device])];
-  return h(`table.grid${roomy ? "" : ".compact"}`,
-    h("thead",
-      severalDevices && h("tr.devices", h("td"), devices.map(([device, { length }]) =>
-        h("th.edge", { scope: "colgroup", colspan: length, title: device.name }, device.kind, h("small", ` ${device.name}`)))),
-      h("tr", h("td"), columns.map((gate, index) => h(`th${edge(index)}`, { scope: "col", title: gate.name }, h("span", gate.name))))),
-    h("tbody", baselines, lines));
+  return h(
+    `table.grid${roomy ? "" : ".compact"}`,
+    h(
+      "thead",
+      severalDevices &&
+        h(
+          "tr.devices",
+          h("td"),
+          devices.map(([device, { length }]) =>
+            h(
+              "th.edge",
+              { scope: "colgroup", colspan: length, title: device.name },
+              device.kind,
+              h("small", ` ${device.name}`),
+            ),
+          ),
+        ),
+      h(
+        "tr",
+        h("td"),
+        columns.map((gate, index) => h(`th${edge(index)}`, { scope: "col", title: gate.name }, h("span", gate.name))),
+      ),
+    ),
+    h("tbody", baselines, lines),
+  );
 }
-

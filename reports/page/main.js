@@ -3,7 +3,9 @@
 function themeButton() {
   const flip = () => {
     const root = document.documentElement;
-    const dark = root.dataset.theme ? root.dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+    const dark = root.dataset.theme
+      ? root.dataset.theme === "dark"
+      : matchMedia("(prefers-color-scheme: dark)").matches;
     root.dataset.theme = dark ? "light" : "dark";
   };
   return h("button.theme", { onclick: flip, "aria-label": "Switch between light and dark" }, "◐");
@@ -18,14 +20,31 @@ const sections = [
 ].filter(([, element]) => element);
 
 document.body.append(
-  h("header.top", h("div",
-    h("b.brand", "EXL3 Lab"), run.project && h("span.project", run.project),
-    h("nav", { "aria-label": "Sections" }, sections.map(([name, { id }]) => h("a", { href: `#${id}` }, name))),
-    themeButton())),
-  h("main", sections.map(([, element]) => element)),
-  h("footer", run.command && [h("code", run.command), " · "],
-    `seed ${run.seed} · source ${run.digest.slice(0, 12)} · EXL3 Lab ${run.version}`),
-  drawer);
+  h(
+    "header.top",
+    h(
+      "div",
+      h("b.brand", "EXL3 Lab"),
+      run.project && h("span.project", run.project),
+      h(
+        "nav",
+        { "aria-label": "Sections" },
+        sections.map(([name, { id }]) => h("a", { href: `#${id}` }, name)),
+      ),
+      themeButton(),
+    ),
+  ),
+  h(
+    "main",
+    sections.map(([, element]) => element),
+  ),
+  h(
+    "footer",
+    run.command && [h("code", run.command), " · "],
+    `seed ${run.seed} · source ${run.digest.slice(0, 12)} · EXL3 Lab ${run.version}`,
+  ),
+  drawer,
+);
 
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || drawer.open || event.target.matches("input, select")) return;

@@ -4,10 +4,23 @@ const run = JSON.parse(document.getElementById("data").textContent);
 
 /** Each outcome or status has a tone and a shape, so that none depends on colour. Worst first. */
 const LOOKS = {
-  "false-alarm": ["bad", "‼"], red: ["bad", "✕"], missed: ["bad", "✕"], blind: ["bad", "✕"], uncovered: ["bad", "∅"],
-  stale: ["warn", "!"], unviable: ["warn", "!"], "not-built": ["warn", "!"], incomplete: ["warn", "!"],
-  empty: ["warn", "!"], "not-run": ["quiet", "–"], waived: ["info", "W"], caught: ["good", "✓"], green: ["good", "✓"],
-  pass: ["good", "✓"], harmless: ["info", "○"], equivalent: ["quiet", "="],
+  "false-alarm": ["bad", "‼"],
+  red: ["bad", "✕"],
+  missed: ["bad", "✕"],
+  blind: ["bad", "✕"],
+  uncovered: ["bad", "∅"],
+  stale: ["warn", "!"],
+  unviable: ["warn", "!"],
+  "not-built": ["warn", "!"],
+  incomplete: ["warn", "!"],
+  empty: ["warn", "!"],
+  "not-run": ["quiet", "–"],
+  waived: ["info", "W"],
+  caught: ["good", "✓"],
+  green: ["good", "✓"],
+  pass: ["good", "✓"],
+  harmless: ["info", "○"],
+  equivalent: ["quiet", "="],
 };
 const SEVERITY = Object.keys(LOOKS);
 const bySeverity = (a, b) => SEVERITY.indexOf(a) - SEVERITY.indexOf(b);
@@ -37,4 +50,3 @@ for (const finding of run.findings) {
 
 const describe = (mutant) =>
   `${mutant.name} in ${gateTitle(mutant.gate)}: ${mutant.outcome} ${times(mutant.ratio)}`.trim();
-

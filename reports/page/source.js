@@ -19,25 +19,67 @@ function lineOutcome(mutants) {
     const outcomes = same.map((mutant) => mutant.outcome);
     return outcomes.includes("caught") ? "caught" : outcomes.sort(bySeverity)[0];
   });
-  return ["false-alarm", "missed", "uncovered", "caught"].find((o) => outcomes.includes(o)) ?? outcomes.sort(bySeverity)[0];
+  return (
+    ["false-alarm", "missed", "uncovered", "caught"].find((o) => outcomes.includes(o)) ?? outcomes.sort(bySeverity)[0]
+  );
 }
 
 function sourceSection() {
-  const files = run.sources.map(({ file }) => {
-    const marks = groupBy([...mutantsByLine.get(file).values()], lineOutcome);
-    const lines = (outcome) => marks.get(outcome)?.length ?? 0;
-    return { file, lines, rank: (lines("missed") + lines("uncovered")) * 1e6 + marks.size };
-  }).sort((a, b) => b.rank - a.rank);
-  fill(sourceFiles, files.map(({ file, lines }) => h("li", h("button", { value: file, title: file, onclick: () => showSource(file) },
-    h("span.name", file.split("/").pop()),
-    ["missed", "uncovered", "caught"].filter(lines).map((outcome) =>
-      h("small", { "aria-label": `${count(lines(outcome), "line")} ${outcome}` }, glyph(outcome), lines(outcome)))))));
+  const files = run.sources
+    .map(({ file }) => {
+      const marks = groupBy([...mutantsByLine.get(file).values()], lineOutcome);
+      const lines = (outcome) => marks.get(outcome)?.length ?? 0;
+      return { file, lines, rank: (lines("missed") + lines("uncovered")) * 1e6 + marks.size };
+    })
+    .sort((a, b) => b.rank - a.rank);
+  fill(
+    sourceFiles,
+    files.map(({ file, lines }) =>
+      h(
+        "li",
+        h(
+          "button",
+          { value: file, title: file, onclick: () => showSource(file) },
+          h("span.name", file.split("/").pop()),
+          ["missed", "uncovered", "caught"]
+            .filter(lines)
+            .map((outcome) =>
+              h(
+                "small",
+                { "aria-label": `${count(lines(outcome), "line")} ${outcome}` },
+                glyph(outcome),
+                lines(outcome),
+              ),
+            ),
+        ),
+      ),
+    ),
+  );
   if (files.length) showSource(files[0].file);
   const place = ({ file, line, end_line }) => h("code", `${file}:${line}${end_line > line ? `–${end_line}` : ""}`);
-  return section("source", "Source", ["Lines are marked ", badge("caught"), " ", badge("missed"), " or ", badge("uncovered"), ". A mutant that any gate catches counts as caught."],
+  return section(
+    "source",
+    "Source",
+    [
+      "Lines are marked ",
+      badge("caught"),
+      " ",
+      badge("missed"),
+      " or ",
+      badge("uncovered"),
+      ". A mutant that any gate catches counts as caught.",
+    ],
     files.length > 0 && h("div.card.flush.browser", sourceFiles, sourceBody),
-    run.skipped.length > 0 && h("details.card", h("summary", `Skipped by the parser: ${count(run.skipped.length, "region")}`),
-      table(["Where", "Why"], run.skipped.map(({ site, why }) => [place(site), why]))));
+    run.skipped.length > 0 &&
+      h(
+        "details.card",
+        h("summary", `Skipped by the parser: ${count(run.skipped.length, "region")}`),
+        table(
+          ["Where", "Why"],
+          run.skipped.map(({ site, why }) => [place(site), why]),
+        ),
+      ),
+  );
 }
 
 function showSource(file, wanted) {
@@ -49,14 +91,25 @@ function showSource(file, wanted) {
     const outcome = mutants.length > 0 && lineOutcome(mutants);
     const unread = skipped.some(({ site }) => site.line <= line && line <= site.end_line);
     const label = `line ${line}: ${outcome}, ${count(mutants.length, "result")}`;
-    const open = () => (mutants.length === 1 ? openMutant(mutants[0])
-      : openDrawer(file, `Line ${line}`, mutantList(mutants, (mutant) => `${mutant.name} in ${gateTitle(mutant.gate)}`)));
-    return h(`div.line${outcome ? `.${LOOKS[outcome][0]}` : unread ? ".skipped" : ""}`, h("span.number", line),
-      h("span.sign", outcome && h("button", { title: label, "aria-label": label, onclick: open }, glyph(outcome))), h("code", pieces));
+    const open = () =>
+      mutants.length === 1
+        ? openMutant(mutants[0])
+        : openDrawer(
+            file,
+            `Line ${line}`,
+            mutantList(mutants, (mutant) => `${mutant.name} in ${gateTitle(mutant.gate)}`),
+          );
+    return h(
+      `div.line${outcome ? `.${LOOKS[outcome][0]}` : unread ? ".skipped" : ""}`,
+      h("span.number", line),
+      h("span.sign", outcome && h("button", { title: label, "aria-label": label, onclick: open }, glyph(outcome))),
+      h("code", pieces),
+    );
   });
   fill(sourceBody, h("div.lines", h("div.file", file), lines));
   arrowKeys(lines.map((line) => [...line.querySelectorAll("button")]));
-  for (const button of sourceFiles.querySelectorAll("button")) button.setAttribute("aria-pressed", button.value === file);
+  for (const button of sourceFiles.querySelectorAll("button"))
+    button.setAttribute("aria-pressed", button.value === file);
   const target = lines[wanted - 1] ?? sourceBody.querySelector(".line.bad") ?? sourceBody.querySelector(".line.good");
   requestAnimationFrame(() => {
     sourceBody.scrollTop = (target?.offsetTop ?? 0) - 160;
@@ -72,4 +125,3 @@ function sourceLink(site) {
   };
   return mutantsByLine.has(site?.file) && h("button.more", { onclick: show }, "Show in the source");
 }
-

@@ -2,29 +2,63 @@
 
 function verdictSection() {
   const answers = {
-    pass: run.tally.outcomes.caught ? "Yes" : "Green", blind: "No", red: "No", incomplete: "Not yet", empty: "Not yet",
+    pass: run.tally.outcomes.caught ? "Yes" : "Green",
+    blind: "No",
+    red: "No",
+    incomplete: "Not yet",
+    empty: "Not yet",
   };
   // Green alone earns no yes: a gate has to have caught something.
   const tone = answers[run.verdict] === "Green" ? "quiet" : LOOKS[run.verdict][0];
   const fact = (label, value) => value && h("div", h("dt", label), h("dd", value));
   const started = new Date(run.started * 1000).toJSON();
-  return h("section", { id: "verdict", "aria-labelledby": "headline" },
-    h(`div.hero.${tone}`,
-      h("div.answer", glyph(run.verdict), h("div",
-        h("p.eyebrow", `Can I trust ${gatesByName.size === 1 ? "this gate" : "these gates"}?`),
-        h("h1", { id: "headline" }, h("b", `${answers[run.verdict]}.`), " ", run.headline))),
+  return h(
+    "section",
+    { id: "verdict", "aria-labelledby": "headline" },
+    h(
+      `div.hero.${tone}`,
+      h(
+        "div.answer",
+        glyph(run.verdict),
+        h(
+          "div",
+          h("p.eyebrow", `Can I trust ${gatesByName.size === 1 ? "this gate" : "these gates"}?`),
+          h("h1", { id: "headline" }, h("b", `${answers[run.verdict]}.`), " ", run.headline),
+        ),
+      ),
       figures(),
-      h("dl.facts",
+      h(
+        "dl.facts",
         run.devices.map((device) => fact(device.kind, [device.name, device.arch].filter(Boolean).join(", "))),
         fact("commit", run.commit ? h("code", run.commit.replace(/^([0-9a-f]{12})[0-9a-f]+/, "$1")) : "unknown"),
         run.started > 0 && started && fact("started", `${started.slice(0, 16).replace("T", " ")} UTC`),
         run.seconds > 0 && fact("took", duration(run.seconds)),
-        fact("exit", `${run.exitCode} (${run.verdict})`))),
-    h("div.findings",
-      findingsCard("attention", "Needs attention", run.findings.filter((f) => !f.untested), "Nothing is blind or red."),
-      findingsCard("untested", "Did not run", run.findings.filter((f) => f.untested), "Everything selected was run."),
-      run.regressions && findingsCard("worse", `Worse since ${run.earlierCommit?.slice(0, 12) ?? "the earlier run"}`,
-        run.regressions, "No gate got blunter, and no mutant is newly missed.")));
+        fact("exit", `${run.exitCode} (${run.verdict})`),
+      ),
+    ),
+    h(
+      "div.findings",
+      findingsCard(
+        "attention",
+        "Needs attention",
+        run.findings.filter((f) => !f.untested),
+        "Nothing is blind or red.",
+      ),
+      findingsCard(
+        "untested",
+        "Did not run",
+        run.findings.filter((f) => f.untested),
+        "Everything selected was run.",
+      ),
+      run.regressions &&
+        findingsCard(
+          "worse",
+          `Worse since ${run.earlierCommit?.slice(0, 12) ?? "the earlier run"}`,
+          run.regressions,
+          "No gate got blunter, and no mutant is newly missed.",
+        ),
+    ),
+  );
 }
 
 function figures() {
@@ -32,27 +66,46 @@ function figures() {
   const n = (outcome) => run.tally.outcomes[outcome] ?? 0;
   const escaped = n("missed") + n("uncovered");
   const floors = gates.flatMap((gate) => gate.floor ?? []).sort((a, b) => b.value - a.value);
-  const figure = (value, of, label) => h("div", h("dt", label),
-    h("dd", value.toLocaleString("en"), of != null && h("small", ` / ${of.toLocaleString("en")}`)));
-  return h("dl.figures",
+  const figure = (value, of, label) =>
+    h(
+      "div",
+      h("dt", label),
+      h("dd", value.toLocaleString("en"), of != null && h("small", ` / ${of.toLocaleString("en")}`)),
+    );
+  return h(
+    "dl.figures",
     figure(gates.filter((gate) => gate.baseline.status === "green").length, gates.length, "baselines green"),
     allMutants.length > 0 && figure(n("caught"), n("caught") + n("waived") + escaped, "mutants caught"),
-    floors.length > 0 && figure(floors[0].text, null, floors.length > 1 ? "highest floor" : "floor"));
+    floors.length > 0 && figure(floors[0].text, null, floors.length > 1 ? "highest floor" : "floor"),
+  );
 }
 
 function findingsCard(id, title, findings, allClear) {
-  return h(`div.card${findings.length ? "" : ".clear"}`, { id },
+  return h(
+    `div.card${findings.length ? "" : ".clear"}`,
+    { id },
     h("h2", title, findings.length > 0 && h("span.count", findings.length.toLocaleString("en"))),
-    findings.length ? someOf(h("ul.items"), findings, findingItem, 4) : h("p", allClear));
+    findings.length ? someOf(h("ul.items"), findings, findingItem, 4) : h("p", allClear),
+  );
 }
 
 function findingItem(finding) {
   const gate = run.gates[finding.gate];
-  const look = finding.label in LOOKS && !finding.untested ? finding.label : finding.verdict === "pass" ? "not-run" : finding.verdict;
+  const look =
+    finding.label in LOOKS && !finding.untested
+      ? finding.label
+      : finding.verdict === "pass"
+        ? "not-run"
+        : finding.verdict;
   const label = finding.label === "differs" ? h("span.badge.differs", "≠ differs") : badge(look, finding.label);
-  const subject = gate && [h("b", finding.mutant ?? gateTitle(gate)), finding.mutant != null && ` in ${gateTitle(gate)}`,
-    !gate.counts && [" ", tag("control, not in the verdict")]];
+  const subject = gate && [
+    h("b", finding.mutant ?? gateTitle(gate)),
+    finding.mutant != null && ` in ${gateTitle(gate)}`,
+    !gate.counts && [" ", tag("control, not in the verdict")],
+  ];
   const content = [label, h("span", subject ?? h("b", "This run"), h("span.text", sentence(finding.text)))];
-  return h("li", gate ? h("button.item", { onclick: () => openFinding(gate, finding.mutant) }, content) : h("div.item", content));
+  return h(
+    "li",
+    gate ? h("button.item", { onclick: () => openFinding(gate, finding.mutant) }, content) : h("div.item", content),
+  );
 }
-

@@ -9,8 +9,12 @@ use crate::{Report, explain};
 
 const STYLE: &str = concat!(
     include_str!("../page/theme.css"),
-    include_str!("../page/sections.css"),
-    include_str!("../page/drawer.css")
+    include_str!("../page/code.css"),
+    include_str!("../page/verdict.css"),
+    include_str!("../page/plot.css"),
+    include_str!("../page/grid.css"),
+    include_str!("../page/source.css"),
+    include_str!("../page/drawer.css"),
 );
 const SCRIPT: &str = concat!(
     include_str!("../page/dom.js"),

@@ -12,7 +12,7 @@ pub(crate) mod optional {
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<f64>, D::Error> {
-        Ok(Option::<f64>::deserialize(deserializer)?.map(|x| if x.abs() == f64::MAX { x * f64::INFINITY } else { x }))
+        Ok(Option::<f64>::deserialize(deserializer)?.map(|x| if x == f64::MAX { f64::INFINITY } else { x }))
     }
 }
 

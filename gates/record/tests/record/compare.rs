@@ -32,6 +32,7 @@ fn a_gate_is_blunter_when_its_typical_ratio_halves() {
     let earlier = with([80.0, 80.0, 80.0, 0.8]);
     assert_eq!(changes(&earlier, &with([2.0, 80.0, 41.0, 0.1])), []);
     assert_eq!(changes(&earlier, &with([2.0, 80.0, 40.0, 0.1])), [Change::RatiosFell { by: 2.0 }]);
+    assert_eq!(changes(&earlier, &run([gate("g", [ran("a", case(20.0))])])), [Change::RatiosFell { by: 4.0 }]);
 }
 
 #[test]
