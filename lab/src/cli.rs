@@ -47,6 +47,19 @@ pub struct Shared {
     pub json: bool,
 }
 
+#[derive(clap::Args)]
+pub struct KernelSource {
+    /// Use the kernels in DIR, an edited copy of engine/kernels, in place of the built-in ones
+    #[arg(long, value_name = "DIR")]
+    kernels: Option<PathBuf>,
+}
+
+impl KernelSource {
+    pub fn read(&self) -> exl3_device::Result<exl3_device::Source> {
+        self.kernels.as_deref().map_or_else(|| Ok(exl3_engine::kernel_source()), exl3_device::Source::from_dir)
+    }
+}
+
 pub fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     Cli::from_arg_matches(&definition().try_get_matches_from(arguments)?)
 }

@@ -3,6 +3,7 @@
 mod built_in;
 mod cli;
 mod commands;
+mod generation;
 mod output;
 mod trial;
 

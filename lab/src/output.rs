@@ -64,6 +64,12 @@ impl Output {
     }
 }
 
+/// Text that is shown as it is made. False once the reader has gone.
+pub fn stream(text: &str) -> bool {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_ok()
+}
+
 /// A line of progress or a warning, on standard error. Unlike `eprintln!`, it survives a closed pipe.
 pub fn note(line: &str) {
     let _ = writeln!(io::stderr(), "{line}");

@@ -45,7 +45,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     Ok(Output::new(text, json!({"layer": name, "k": k, "n": n, "bits": bits, "codebook": codebook, "file": file})))
 }
 
-fn is_part_of(checkpoint: &Checkpoint, out: &Path) -> bool {
+pub(super) fn is_part_of(checkpoint: &Checkpoint, out: &Path) -> bool {
     let Ok(out) = out.canonicalize() else { return false };
     let beside = ["config.json", "tokenizer.json", "model.safetensors.index.json"].map(|f| checkpoint.folder().join(f));
     checkpoint

@@ -1,14 +1,18 @@
 //! One file for each command. A file has a clap `Args`, whose doc comment is its help, and
 //! `pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output>`. An `Err` is exit code 1.
 
+mod bench;
 mod clean;
+mod compile;
 mod completions;
 mod dequant;
+mod doctor;
 mod gate;
 mod init;
 mod list;
 mod matrix;
 mod report;
+mod run;
 mod worker;
 
 use crate::cli::Shared;
@@ -47,9 +51,13 @@ commands! {
         Clean => clean,
     }
     "Models" {
+        Run => run,
         Dequant => dequant,
+        Bench => bench,
     }
     "This machine" {
+        Doctor => doctor,
+        Compile => compile,
         Completions => completions,
     }
 }

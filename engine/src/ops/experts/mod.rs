@@ -49,9 +49,10 @@ impl Experts {
         Ok(Self { units: Units::load(device, moe)?, top_k: moe.top_k, limit })
     }
 
-    /// The packed bytes of each unit: the experts in order, then the shared one.
-    pub fn unit_bytes(&self) -> &[usize] {
-        &self.units.bytes
+    /// The packed bytes of the shared expert and of this many routed ones of average size.
+    pub fn weight_bytes(&self, experts: usize) -> usize {
+        let (routed, shared) = self.units.bytes.split_at(self.units.count - usize::from(self.units.has_shared));
+        routed.iter().sum::<usize>() * experts * self.units.ranks / routed.len() + shared.iter().sum::<usize>()
     }
 
     /// The shared expert plus the weighted sum of the chosen ones.

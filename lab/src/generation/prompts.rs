@@ -1,0 +1,84 @@
+//! Prompts from the command line, in the order given.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, ensure};
+use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, FromArgMatches, value_parser};
+use exl3_checkpoint::Config;
+use exl3_engine::{Sampling, limits};
+
+use super::text::{Tokenizer, read_text};
+
+pub enum Prompt {
+    Text(String),
+    File(PathBuf),
+    Ids(PathBuf),
+}
+
+/// The derive would keep each flag's values apart, and lose their order.
+pub struct Prompts(pub Vec<Prompt>);
+
+impl clap::Args for Prompts {
+    fn augment_args(command: Command) -> Command {
+        let flag = |name: &'static str, help| Arg::new(name).long(name).help(help).action(ArgAction::Append);
+        let file = |name, help| flag(name, help).value_name("FILE").value_parser(value_parser!(PathBuf));
+        command
+            .arg(flag("prompt", "A prompt, which gets BOS in front").value_name("TEXT").allow_hyphen_values(true))
+            .arg(file("prompt-file", "A prompt in a text file"))
+            .arg(file("prompt-ids", "A JSON array of token ids, used as they are"))
+            .group(ArgGroup::new("prompts").args(["prompt", "prompt-file", "prompt-ids"]).required(true).multiple(true))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+fn placed<T: Clone + Send + Sync + 'static>(
+    matches: &ArgMatches,
+    id: &str,
+    wrap: fn(T) -> Prompt,
+) -> Vec<(usize, Prompt)> {
+    let values = matches.get_many::<T>(id).into_iter().flatten().cloned().map(wrap);
+    matches.indices_of(id).into_iter().flatten().zip(values).collect()
+}
+
+impl FromArgMatches for Prompts {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut prompts = placed(matches, "prompt", Prompt::Text);
+        prompts.extend(placed(matches, "prompt-file", Prompt::File));
+        prompts.extend(placed(matches, "prompt-ids", Prompt::Ids));
+        prompts.sort_by_key(|&(place, _)| place);
+        Ok(Self(prompts.into_iter().map(|(_, prompt)| prompt).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|prompts| *self = prompts)
+    }
+}
+
+impl Prompt {
+    pub fn is_text(&self) -> bool {
+        !matches!(self, Self::Ids(_))
+    }
+
+    /// Ids that the model can take.
+    pub fn ids(&self, tokenizer: Option<&Tokenizer>, config: &Config) -> anyhow::Result<Vec<u32>> {
+        let encode = |text: &str| {
+            ensure!(!text.is_empty(), "the prompt is empty");
+            let ids = tokenizer.context("a text prompt needs the checkpoint's tokenizer.json")?.encode(text)?;
+            Ok([&[config.bos_token_id], &ids[..]].concat())
+        };
+        let (origin, ids) = match self {
+            Self::Text(text) => (Path::new("--prompt"), encode(text)),
+            Self::File(path) => (path.as_path(), read_text(path).and_then(|text| encode(&text))),
+            Self::Ids(path) => (path.as_path(), read_text(path).and_then(|text| parse_ids(&text))),
+        };
+        let checked = ids.and_then(|ids| Ok(limits::check_tokens(config, 0, &ids, Sampling::Greedy).map(|()| ids)?));
+        checked.with_context(|| origin.display().to_string())
+    }
+}
+
+fn parse_ids(text: &str) -> anyhow::Result<Vec<u32>> {
+    serde_json::from_str(text).map_err(|error| anyhow!("expected a JSON array of token ids, such as [0, 34]: {error}"))
+}
