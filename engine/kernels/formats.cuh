@@ -11,14 +11,14 @@
 enum Codebook { THREE_INST, MCG, MUL1 };
 
 template <int WORDS> struct Slab {
+    static constexpr int VECTOR = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
     u32 words[WORDS];
     u32 scale;
 
-    __device__ __forceinline__ void load(const u32* slab) {
-        constexpr int VECTOR = WORDS % 4 == 0 ? 4 : WORDS % 2 == 0 ? 2 : 1;
+    __device__ __forceinline__ void load(const u32* first_vector) {
 #pragma unroll
         for (int i = 0; i < WORDS; i += VECTOR) {
-            const u32* from = slab + 32 * i + VECTOR * lane_id();
+            const u32* from = first_vector + 32 * i;
             if constexpr (VECTOR == 4) {
                 uint4 four = load_streaming(reinterpret_cast<const uint4*>(from));
                 words[i] = four.x, words[i + 1] = four.y, words[i + 2] = four.z, words[i + 3] = four.w;
@@ -43,7 +43,7 @@ template <Codebook CODEBOOK> __device__ __forceinline__ u32 codebook_pair(u32 fi
         constexpr u32 ADDEND = CODEBOOK == MCG ? 0u : 64248484u;
         u32 a = and_xor<0x8FFF8FFFu, 0x3B603B60u>(first * MULTIPLIER + ADDEND);
         u32 b = and_xor<0x8FFF8FFFu, 0x3B603B60u>(second * MULTIPLIER + ADDEND);
-        return add_f16x2(__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632));
+        return add_halves(a, b);
     }
 }
 

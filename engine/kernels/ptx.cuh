@@ -70,6 +70,20 @@ __device__ __forceinline__ u32 add_f16x2(u32 a, u32 b) {
 #endif
 }
 
+// The sum of a's halves, and the sum of b's. The adder picks halves by itself, which spares the logic unit a shuffle.
+__device__ __forceinline__ u32 add_halves(u32 a, u32 b) {
+#ifdef __CUDA_ARCH__
+    u32 sums;
+    asm("{ .reg .f16 a0, a1, b0, b1, s0, s1; mov.b32 {a0, a1}, %1; mov.b32 {b0, b1}, %2;"
+        " add.rn.f16 s0, a0, a1; add.rn.f16 s1, b0, b1; mov.b32 %0, {s0, s1}; }"
+        : "=r"(sums)
+        : "r"(a), "r"(b));
+    return sums;
+#else
+    return cpu::narrow(cpu::widen((a & 0xffff) | b << 16) + cpu::widen(a >> 16 | (b & 0xffff0000)));
+#endif
+}
+
 __device__ __forceinline__ u32 mul_f16x2(u32 a, u32 b) {
 #ifdef __CUDA_ARCH__
     u32 product;

@@ -82,6 +82,15 @@ impl Device {
         self.stream().prepare(kernels)
     }
 
+    /// Compiles, in parallel, the kernels that `work` launches. None of them runs.
+    pub fn rehearse<E: From<Error>>(&self, work: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+        self.stream().rehearsal = Some(Vec::new());
+        let outcome = work();
+        let kernels = self.stream().rehearsal.take().unwrap_or_default();
+        outcome?;
+        Ok(self.prepare(&kernels)?)
+    }
+
     /// A hash of the kernel's machine code, which comments, line numbers and paths do not affect.
     pub fn code_hash(&self, kernel: &Kernel) -> Result<u64> {
         Ok(self.stream().code(kernel)?.code_hash)

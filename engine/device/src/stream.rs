@@ -22,6 +22,8 @@ pub(crate) struct Stream {
     deferred: Option<Error>,
     pub log: Vec<Event>,
     pub capture: Option<Vec<Call>>,
+    /// The kernels that a rehearsal would have launched.
+    pub rehearsal: Option<Vec<Kernel>>,
     pub profile: Option<Profile>,
 }
 
@@ -53,6 +55,7 @@ impl Stream {
             deferred: None,
             log: Vec::new(),
             capture: None,
+            rehearsal: None,
             profile: None,
         }
     }
@@ -77,6 +80,10 @@ impl Stream {
 
     pub fn launch(&mut self, info: &Info, kernel: &Kernel, launch: Launch, params: &[u8]) -> Result<()> {
         if launch.grid.contains(&0) {
+            return Ok(());
+        }
+        if let Some(kernels) = &mut self.rehearsal {
+            kernels.push(kernel.clone());
             return Ok(());
         }
         let call = Call { code: self.code(kernel)?, launch, params: params.to_vec() };

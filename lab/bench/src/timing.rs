@@ -38,6 +38,7 @@ pub fn kernel_times(device: &Device, calls: usize, work: impl FnOnce() -> Result
 
 /// Seconds a call, and its kernels, for `calls` calls queued back to back as one graph.
 pub fn time_calls(device: &Device, calls: usize, call: impl Fn(usize) -> Result<()>) -> Result<(f64, Vec<KernelTime>)> {
+    device.rehearse(|| call(0))?;
     let graph = device.capture(|| (0..calls).try_for_each(&call))?;
     let seconds = median_seconds(device, || Ok(graph.replay()?))?;
     Ok((seconds / calls as f64, kernel_times(device, calls, || Ok(graph.replay()?))?))

@@ -84,6 +84,11 @@ fn half_precision() -> Vec<Probe> {
         }),
         scalar("unpack_f16x2", widening, unpack, |a| wide(a[0]).map(|value| (value as f32).to_bits())),
         scalar("add_f16x2", HALVES, "r[0] = add_f16x2(a[0], a[1]);", |a| per_half(a, |a, b, _| a + b)),
+        scalar("add_halves", HALVES, "r[0] = add_halves(a[0], a[1]);", |mut a| {
+            let ([a_low, a_high], [b_low, b_high]) = (halves(a[0]), halves(a[1]));
+            (a[0], a[1]) = (pair(a_low, b_low), pair(a_high, b_high));
+            per_half(a, |low, high, _| low + high)
+        }),
         scalar("mul_f16x2", HALVES, "r[0] = mul_f16x2(a[0], a[1]);", |a| per_half(a, |a, b, _| a * b)),
         scalar("fma_f16x2", HALVES, "r[0] = fma_f16x2(a[0], a[1], a[2]);", |a| per_half(a, |a, b, c| a * b + c)),
         // Products with 1.5 are often ties, which the smallest addend must break.

@@ -1,0 +1,119 @@
+"""Times exllamav3 with its default settings, and prints what `lab bench --json` would.
+
+It takes those of `lab bench`'s arguments that compare.py uses.
+"""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import Any
+
+import torch
+from exllamav3 import Cache, Config, Generator, GreedySampler, Job, Model, Tokenizer
+from exllamav3.modules.quant import LinearEXL3
+from synthetic import HIDDEN, MARKERS, marker
+
+Row = dict[str, Any]
+ROW_COUNTS = (1, 6, 16, 128, 2048)
+SHAPES = ((4096, 2048, 3), (1024, 32768, 5), (8192, 4096, 5), (4096, 129280, 6))
+STEPS = 200
+
+
+def device_microseconds(calls: list[Callable[[], object]]) -> float:
+    """The median time a call. They queue up behind a spin, so that Python's own cost is hidden."""
+    times = []
+    for _ in range(8):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        torch.cuda.synchronize()
+        torch.cuda._sleep(60_000_000)
+        start.record()
+        for call in calls:
+            call()
+        end.record()
+        torch.cuda.synchronize()
+        times.append(1000 * start.elapsed_time(end) / len(calls))
+    return statistics.median(times[3:])
+
+
+def row(name: str, rows: int, microseconds: float) -> Row:
+    return {"name": name, "rows": rows, "microseconds": microseconds, "tokens_per_second": 1e6 * rows / microseconds}
+
+
+def random_layer(inputs: int, outputs: int, bits: int, codebook: str) -> LinearEXL3:
+    trellis = torch.randint(-(2**15), 2**15, (inputs // 16, outputs // 16, 16 * bits), dtype=torch.int16, device="cuda")
+    suh, svh = torch.full((inputs,), 0.01).half().cuda(), torch.ones(outputs).half().cuda()
+    markers = {codebook: marker(MARKERS[codebook])}
+    return LinearEXL3(None, inputs, outputs, suh=suh, svh=svh, trellis=trellis, **markers)
+
+
+def linear(codebook: str) -> Iterator[Row]:
+    for inputs, outputs, bits in SHAPES:
+        copies = max(2, 250_000_000 // (inputs * outputs * bits // 8))
+        layers = [random_layer(inputs, outputs, bits, codebook) for _ in range(copies)]
+        for rows in ROW_COUNTS:
+            x = torch.randn(rows, inputs).half().cuda()
+            microseconds = device_microseconds([partial(layer.forward, x, {}) for layer in layers])
+            yield row(f"linear {inputs} → {outputs}, {bits} bits", rows, microseconds)
+
+
+def moe(folder: str) -> Iterator[Row]:
+    config = Config.from_directory(folder)
+    model = Model.from_config(config)
+    model.load("cuda:0")
+    blocks = [module.mlp for module in model.modules if hasattr(module, "mlp")]
+    for rows in ROW_COUNTS:
+        inputs = [torch.randn(1, rows, HIDDEN).half().cuda() for _ in range(6 if rows < 100 else 1)]
+        microseconds = device_microseconds([partial(block.forward, x, {}) for x in inputs for block in blocks])
+        yield row("MoE block, 6 of 216 experts", rows, microseconds)
+
+
+def generation(folder: str, sequences: int, contexts: list[int]) -> Iterator[Row]:
+    config = Config.from_directory(folder)
+    model = Model.from_config(config)
+    cache = Cache(model, max_num_tokens=sequences * (max(contexts) + 1024), max_batch_size=sequences)
+    model.load("cuda:0")
+    generator = Generator(model, cache, Tokenizer(config), max_batch_size=sequences)
+    for index, context in enumerate([min(contexts[0], 4096), *contexts]):
+        is_warm_up = index == 0
+        for _ in range(sequences):
+            prompt = torch.randint(2, config.vocab_size, (1, context))
+            generator.enqueue(Job(prompt, max_new_tokens=20 if is_warm_up else STEPS, sampler=GreedySampler()))
+        stamps, last = [], {}
+        while generator.num_remaining_jobs():
+            streaming = [result for result in generator.iterate() if result["stage"] == "streaming"]
+            if len(streaming) == sequences:
+                stamps.append(time.perf_counter())
+                last = streaming[-1]
+        if is_warm_up:
+            continue
+        if sequences == 1:
+            yield row(f"prefill, 1 × {context} tokens", context, 1e6 * last["time_prefill"])
+        gap = statistics.median(later - earlier for earlier, later in pairwise(stamps))
+        yield row(f"decode, {sequences} × {context} tokens", sequences, 1e6 * gap)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", choices=["linear", "moe", "decode", "batch"])
+    parser.add_argument("--codebook", choices=list(MARKERS))
+    parser.add_argument("--checkpoint")
+    parser.add_argument("--context", type=int, nargs="+")
+    args = parser.parse_args()
+    work = {
+        "linear": linear(args.codebook),
+        "moe": moe(args.checkpoint),
+        "decode": generation(args.checkpoint, 1, args.context),
+        "batch": generation(args.checkpoint, 8, [1024]),
+    }
+    with torch.inference_mode():
+        rows = list(work[args.work])
+    # On a line of its own, after whatever the library printed.
+    print("\n" + json.dumps({"rows": rows, "peak_bytes": torch.cuda.max_memory_allocated()}))
+
+
+if __name__ == "__main__":
+    main()
