@@ -6,6 +6,7 @@ mod header_pass;
 mod install_check;
 mod main_job;
 mod mutate_record;
+mod overhead;
 mod release;
 mod schema;
 mod screenshot;
@@ -23,6 +24,7 @@ enum Chore {
     Aarch64(aarch64::Args),
     InstallCheck(install_check::Args),
     MutateRecord(mutate_record::Args),
+    Overhead(overhead::Args),
     Release(release::Args),
     Fuzz(fuzz::Args),
     HeaderPass(header_pass::Args),
@@ -39,6 +41,7 @@ fn main() -> anyhow::Result<()> {
         Chore::Aarch64(args) => aarch64::run(&sh, args),
         Chore::InstallCheck(args) => install_check::run(&sh, args),
         Chore::MutateRecord(args) => mutate_record::run(&sh, args),
+        Chore::Overhead(args) => overhead::run(&sh, args),
         Chore::Release(args) => release::run(&sh, args),
         Chore::Fuzz(args) => fuzz::run(&sh, args),
         Chore::HeaderPass(args) => header_pass::run(&sh, args),

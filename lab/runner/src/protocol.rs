@@ -44,8 +44,9 @@ pub enum Event {
     /// The device that the worker opened.
     Device(Device),
     CaseStarted(String),
-    /// Kernels launched since the last such event. Repeats do no harm.
+    /// Kernels launched since the last such event, one that faulted included. Repeats do no harm.
     Launched(Vec<Kernel>),
+    /// Its name is the one that was started, and one that [`Request::cases`] may ask for.
     Case(Box<Measurement>),
     /// The kernel source did not compile; this is what the compiler said.
     CompileFailed(String),

@@ -39,7 +39,14 @@ impl<'a> Document<'a> {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ManifestError> {
         toml::from_str(&self.text).map_err(|error| {
-            self.error(error.span().map_or(0, |span| span.start), with_suggestion(error.message().trim_end()))
+            let at = error.span().map_or(0, |span| span.start);
+            let line = self.text.lines().nth(line_of(self.text.as_bytes(), at) - 1).unwrap_or_default();
+            let unseen = if line.contains(['\u{a0}', '“', '”', '‘', '’']) {
+                " (the line has a no-break space or curly quotes, which TOML takes only inside a string)"
+            } else {
+                ""
+            };
+            self.error(at, with_suggestion(error.message().trim_end()) + unseen)
         })
     }
 

@@ -99,6 +99,10 @@ fn mistakes_name_the_file_the_line_and_the_cure() {
         (format!("{gate}tolerence = 1"), "lab.toml:3: unknown key `tolerence`; did you mean `tolerance`?"),
         (format!("{mutant}whithin = 'f'"), "lab.toml:5: unknown key `whithin`; did you mean `within`?"),
         (format!("{mutant}only_on = 'cdua'"), "lab.toml:5: unknown value `cdua`; did you mean `cuda`?"),
+        (
+            "build =\u{a0}'x'".to_owned(),
+            "lab.toml:1: missing opening quote, expected `'` (the line has a no-break space",
+        ),
         ("[gate.g]".to_owned(), "lab.toml:1: unknown key `gate`; did you mean `gates`?"),
         (
             format!("{gate}mutants = ['doubel']\n{mutant}"),

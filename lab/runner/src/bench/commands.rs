@@ -17,6 +17,9 @@ use crate::project::Tree;
 use crate::scratch::{Confined, ProjectCopy};
 use crate::{Options, note};
 
+/// Endings of files that a build names itself, and so cannot overlook.
+const COMPILED_ALONE: [&str; 7] = [".c", ".cc", ".cpp", ".cxx", ".cu", ".rs", ".py"];
+
 pub(crate) struct Commands<'a> {
     tree: &'a Tree,
     manifest: &'a Manifest,
@@ -27,6 +30,8 @@ pub(crate) struct Commands<'a> {
     failed_setup: Option<Baseline>,
     /// Each gate's artifacts as its last build left them.
     built: Mutex<HashMap<String, Artifacts>>,
+    /// The files that were patched in the last build.
+    last_patched: Mutex<Vec<InnerPath>>,
 }
 
 /// A series of commands, with their environment and their log.
@@ -64,12 +69,21 @@ impl<'a> Commands<'a> {
         copy: ProjectCopy,
         deadline: Deadline,
     ) -> Self {
-        Self { tree, manifest, options, copy, deadline, failed_setup: None, built: Mutex::default() }
+        Self {
+            tree,
+            manifest,
+            options,
+            copy,
+            deadline,
+            failed_setup: None,
+            built: Mutex::default(),
+            last_patched: Mutex::default(),
+        }
     }
 
     /// Runs `setup`, unless it has succeeded in this copy as it is now written.
     pub fn set_up(&mut self) -> Result<()> {
-        let setup = format!("{:?} {:?}", self.manifest.setup, self.manifest.env);
+        let setup = format!("{:?} {:?} {}", self.manifest.setup, self.manifest.env, self.options.device.kind);
         if self.manifest.setup.is_empty() || self.copy.is_set_up(&setup) {
             return Ok(());
         }
@@ -136,6 +150,7 @@ impl<'a> Commands<'a> {
     fn unpatched(&self, gate: &Gate, deadline: Deadline, times: usize) -> Result<Reference> {
         let mut shell = self.shell(gate, deadline);
         let mut reference = Reference::default();
+        self.swap_patched(Vec::new());
         if let Some(ending) = self.build(&mut shell, &gate.build)? {
             reference.baseline = Baseline::not_run(format!("The unchanged source does not build: the build {ending}."));
             reference.baseline.log = shell.log;
@@ -160,6 +175,24 @@ impl<'a> Commands<'a> {
         }
         reference.baseline.log = shell.log;
         Ok(reference)
+    }
+
+    fn swap_patched(&self, files: Vec<InnerPath>) -> Vec<InnerPath> {
+        std::mem::replace(&mut self.last_patched.lock().unwrap_or_else(PoisonError::into_inner), files)
+    }
+
+    /// A build that does not know of a header would still take in a mutant there while it rebuilt the last mutant's
+    /// file, and would then keep it. So the last mutant is built away first.
+    fn clear_before_header(&self, shell: &mut Shell, gate: &Gate, patched: &Patched) -> Result<()> {
+        let last = self.swap_patched(patched.files.iter().map(|change| change.file.clone()).collect());
+        let is_header = |file: &InnerPath| !COMPILED_ALONE.iter().any(|ending| file.as_str().ends_with(ending));
+        let has_new_header = patched.files.iter().any(|change| is_header(&change.file) && !last.contains(&change.file));
+        if has_new_header && !last.is_empty() && !gate.artifacts.is_empty() && self.build(shell, &gate.build)?.is_none()
+        {
+            // Whatever is wrong with them shows after the mutant's own build.
+            let _ = self.artifacts(gate);
+        }
+        Ok(())
     }
 
     /// What became of a mutant that is not in the artifacts; `None` if it is, or if there are none to tell by.
@@ -200,9 +233,23 @@ impl<'a> Commands<'a> {
             return Ok(Trial::new(Seen::BuildFailed, format!("The test failed while compiling it: {line}")));
         }
         let Some(case) = Measurement::deciding(&tested.cases) else { return Ok(Trial::new(Seen::NotRun, None)) };
-        let unproven = case.status == Status::Green && gate.artifacts.is_empty() && !builds_itself;
-        let note = unproven.then(|| "The gate names no `artifacts`, so nothing shows that it was built.".to_owned());
+        let note =
+            (case.status == Status::Green).then(|| why_green(gate, reference, case)).flatten().map(str::to_owned);
         Ok(absent.unwrap_or_else(|| Trial::new(Seen::Ran(Box::new(case.clone())), note)))
+    }
+}
+
+/// What may explain a test's passing with a mutant in it.
+fn why_green(gate: &Gate, reference: &Reference, case: &Measurement) -> Option<&'static str> {
+    let printed = |case: &Measurement| case.metric.map(|metric| metric.error);
+    let had_error = reference.baseline.cases.iter().any(|before| printed(before).flatten() > Some(0.0));
+    match printed(case) {
+        Some(None) => Some("The test printed NaN as its error and passed: a swallowed NaN."),
+        Some(Some(0.0)) if had_error => Some("The error fell to exactly 0, which is the sign of a swallowed NaN."),
+        _ if gate.artifacts.is_empty() && !gate.build.is_empty() => {
+            Some("The gate names no `artifacts`, so nothing shows that the mutant was built.")
+        }
+        _ => None,
     }
 }
 
@@ -241,6 +288,7 @@ impl Bench for Commands<'_> {
 
     fn trial(&self, gate: &Gate, reference: &Reference, _: &Mutant, patched: &Patched) -> Result<Trial> {
         let mut shell = self.shell(gate, self.deadline);
+        self.clear_before_header(&mut shell, gate, patched)?;
         let trial = self.copy.patch(patched).and_then(|()| self.patched(&mut shell, gate, reference));
         self.copy.restore()?;
         Ok(Trial { log: shell.log, ..trial? })

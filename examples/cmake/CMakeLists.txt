@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.24)
+project(expert LANGUAGES CXX)
+set(CMAKE_CXX_STANDARD 17)
+
+# The kernel is CUDA where there is nvcc, and plain C++ elsewhere or when the lab runs on the cpu device.
+include(CheckLanguage)
+if(NOT "$ENV{LAB_DEVICE}" STREQUAL "cpu")
+  check_language(CUDA)
+endif()
+if(CMAKE_CUDA_COMPILER AND NOT "$ENV{LAB_DEVICE}" STREQUAL "cpu")
+  if("$ENV{LAB_DEVICE}" STREQUAL "cuda" AND NOT DEFINED ENV{CUDAARCHS})
+    set(CMAKE_CUDA_ARCHITECTURES native)
+  endif()
+  set(CMAKE_CUDA_STANDARD 17)
+  enable_language(CUDA)
+else()
+  set_source_files_properties(src/expert.cu PROPERTIES LANGUAGE CXX)
+endif()
+
+find_path(DOCTEST_INCLUDE doctest/doctest.h REQUIRED)
+
+add_executable(test_expert tests/test_expert.cpp src/expert.cu)
+target_include_directories(test_expert PRIVATE src ${DOCTEST_INCLUDE})
