@@ -1,1 +1,18 @@
-//! Internal: cases, comparisons and tolerances, engine against oracle.
+//! Internal: cases, comparisons and tolerances, engine against oracle. See `docs/gates.md`.
+
+pub mod harness;
+
+use harness::Gate;
+
+/// Every built-in gate, in the order that `lab matrix` runs them.
+pub const GATES: &[Gate] = &[
+    // Matrix products and experts.
+
+    // The rest of a layer.
+
+    // The whole model.
+];
+
+pub fn gate(name: &str) -> Option<&'static Gate> {
+    GATES.iter().find(|gate| gate.name == name)
+}

@@ -1,16 +1,22 @@
 //! Where the runner meets the gates, the engine and the device.
 
 use anyhow::{Context, Result, bail};
-use exl3_device::{Info, Kind, Target};
+use exl3_device::{Info, Kind, Source, Target};
+use exl3_gates::harness::{Gate, Report, Session, Setup};
 use exl3_record::{Device, DeviceKind};
-use exl3_runner::protocol::{Event, Request};
-use exl3_runner::{BuiltIn, DeviceChoice, Project};
+use exl3_runner::protocol::{Event, Kernel, Request};
+use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Project};
 
 /// The built-in gates with their kernel source and their catalogue of mutants.
 pub fn project() -> Result<Project> {
+    let described = |gate: &Gate| BuiltInGate {
+        name: gate.name.to_owned(),
+        about: gate.about.to_owned(),
+        files: gate.files.iter().map(|&file| file.to_owned()).collect(),
+    };
     let built_in = BuiltIn {
-        gates: Vec::new(),
-        kernels: Default::default(),
+        gates: exl3_gates::GATES.iter().map(described).collect(),
+        kernels: exl3_engine::kernel_source().files().clone(),
         worker: std::env::current_exe()?,
         worker_arguments: vec!["worker".into()],
     };
@@ -43,6 +49,28 @@ fn recorded(info: &Info) -> Device {
 
 /// Runs one gate in this process, sending each event as it happens and [`Event::Done`] last.
 pub fn serve(request: &Request, send: &mut dyn FnMut(Event)) -> Result<()> {
-    send(Event::NotRun(format!("This build of the lab has no gate `{}`.", request.gate)));
+    let gate = exl3_gates::gate(&request.gate).with_context(|| format!("there is no gate `{}`", request.gate))?;
+    let setup = Setup {
+        seed: request.seed,
+        checkpoint: request.checkpoint.clone(),
+        full_size: false,
+        oracle_cache: Some(request.oracle_cache.clone()),
+        save_red: request.save_red.clone(),
+    };
+    let session = Session::open(gate, target(request.device)?, Source::from_dir(&request.kernels)?, setup)?;
+    send(Event::Device(recorded(session.device().info())));
+    session.run(request.cases.as_deref(), request.stop_at_red, &mut |report| send(event(report)))?;
+    send(Event::Done);
     Ok(())
+}
+
+fn event(report: Report) -> Event {
+    let hashed =
+        |(kernel, hash): (exl3_device::Kernel, u64)| Kernel { name: kernel.name, code_hash: format!("{hash:x}") };
+    match report {
+        Report::Started(case) => Event::CaseStarted(case),
+        Report::Launched(kernels) => Event::Launched(kernels.into_iter().map(hashed).collect()),
+        Report::Measured(case) => Event::Case(case),
+        Report::CompileFailed(log) => Event::CompileFailed(log),
+    }
 }

@@ -1,0 +1,72 @@
+//! Gates and their cases, as data.
+
+use std::path::PathBuf;
+
+use exl3_device::{Kernel, Source};
+
+use super::{Result, Trial};
+
+#[derive(Clone, Copy)]
+pub struct Gate {
+    pub name: &'static str,
+    pub about: &'static str,
+    /// The `.cu` files that it runs.
+    pub files: &'static [&'static str],
+    /// What its cases must launch between them, as patterns like those of [`Case::launching`].
+    pub launches: fn(&Source) -> Vec<String>,
+    /// Whether the cpu device looks for races, overruns and unwritten memory: too slow for a whole model.
+    pub checks: bool,
+    /// Cheapest first. Listing them must be cheap too, since a mutant's run stops at the first red.
+    pub cases: fn(&Setup) -> Result<Vec<Case>>,
+}
+
+/// What the user chose for a run.
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    pub seed: u64,
+    /// Real weights to take in place of the embedded ones.
+    pub checkpoint: Option<PathBuf>,
+    /// Adds the cases at V4-Flash's shapes, which need a GPU.
+    pub full_size: bool,
+    /// A folder in which runs with the same setup share the oracle's results.
+    pub oracle_cache: Option<PathBuf>,
+    /// A folder in which a red case saves its inputs and outputs.
+    pub save_red: Option<PathBuf>,
+}
+
+type Body = dyn Fn(&mut Trial) -> Result<()>;
+
+pub struct Case {
+    pub name: String,
+    pub(super) body: Box<Body>,
+    pub(super) launches: Vec<String>,
+    pub(super) gpu_only: bool,
+}
+
+impl Case {
+    /// The name is unique in its gate, and seeds the case.
+    pub fn new(name: impl Into<String>, body: impl Fn(&mut Trial) -> Result<()> + 'static) -> Self {
+        Self { name: name.into(), body: Box::new(body), launches: Vec::new(), gpu_only: false }
+    }
+
+    /// Makes the case red unless it launches these. Each is a function's name, or an instantiation in which `*` stands
+    /// for any text.
+    pub fn launching<S: Into<String>>(mut self, patterns: impl IntoIterator<Item = S>) -> Self {
+        self.launches.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Leaves the case out on the cpu device.
+    pub fn gpu_only(self) -> Self {
+        Self { gpu_only: true, ..self }
+    }
+}
+
+pub(super) fn matches(pattern: &str, kernel: &Kernel) -> bool {
+    fn glob(pattern: &str, text: &str) -> bool {
+        let Some((head, tail)) = pattern.split_once('*') else { return pattern == text };
+        let Some(rest) = text.strip_prefix(head) else { return false };
+        (0..=rest.len()).filter_map(|skipped| rest.get(skipped..)).any(|rest| glob(tail, rest))
+    }
+    pattern == kernel.function() || glob(pattern, &kernel.name)
+}
