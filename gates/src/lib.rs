@@ -1,13 +1,18 @@
 //! Internal: cases, comparisons and tolerances, engine against oracle. See `docs/gates.md`.
 
 pub mod harness;
+mod products;
 
 use harness::Gate;
 
 /// Every built-in gate, in the order that `lab matrix` runs them.
 pub const GATES: &[Gate] = &[
     // Matrix products and experts.
-
+    products::EXL3_LINEAR,
+    products::DENSE_LINEAR,
+    products::MOE_FUSED,
+    products::MOE_ARMS,
+    products::ROUTER,
     // The rest of a layer.
 
     // The whole model.

@@ -53,7 +53,7 @@ pub fn serve(request: &Request, send: &mut dyn FnMut(Event)) -> Result<()> {
     let setup = Setup {
         seed: request.seed,
         checkpoint: request.checkpoint.clone(),
-        full_size: false,
+        full_size: request.full_size,
         oracle_cache: Some(request.oracle_cache.clone()),
         save_red: request.save_red.clone(),
     };

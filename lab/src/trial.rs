@@ -4,7 +4,8 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use exl3_record::DeviceKind;
 use exl3_reports::{Report, stdout_wants_colour};
 use exl3_runner::{Options, Project, Selection, parse_duration, parse_size, require_arch};
 
@@ -20,6 +21,9 @@ pub struct RunOptions {
     /// Take the built-in gates' real weights from this checkpoint
     #[arg(long, value_name = "DIR")]
     checkpoint: Option<PathBuf>,
+    /// Add the built-in gates' cases at V4-Flash's shapes, which need a GPU
+    #[arg(long)]
+    full_size: bool,
     /// The seed of the cases
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u64,
@@ -62,11 +66,13 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
     if let Some(arch) = &given.require_arch {
         require_arch(&device, arch)?;
     }
+    ensure!(!given.full_size || device.kind == DeviceKind::Cuda, "--full-size needs a GPU, and the device is {device}");
     let checkpoint =
         given.checkpoint.map(|dir| dir.canonicalize().with_context(|| format!("--checkpoint {}", dir.display())));
     let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let options = Options {
         seed: given.seed,
+        full_size: given.full_size,
         checkpoint: checkpoint.transpose()?,
         scratch: given.scratch,
         jobs: given.jobs.map(|jobs| jobs.get().min(MAX_JOBS)),

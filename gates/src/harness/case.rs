@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use exl3_device::{Kernel, Source};
+use exl3_device::{Kernel, Kind, Source};
 
 use super::{Result, Trial};
 
@@ -40,13 +40,14 @@ pub struct Case {
     pub name: String,
     pub(super) body: Box<Body>,
     pub(super) launches: Vec<String>,
-    pub(super) gpu_only: bool,
+    pub(super) kernels: Vec<Kernel>,
+    pub(super) only_on: Option<Kind>,
 }
 
 impl Case {
     /// The name is unique in its gate, and seeds the case.
     pub fn new(name: impl Into<String>, body: impl Fn(&mut Trial) -> Result<()> + 'static) -> Self {
-        Self { name: name.into(), body: Box::new(body), launches: Vec::new(), gpu_only: false }
+        Self { name: name.into(), body: Box::new(body), launches: Vec::new(), kernels: Vec::new(), only_on: None }
     }
 
     /// Makes the case red unless it launches these. Each is a function's name, or an instantiation in which `*` stands
@@ -56,9 +57,20 @@ impl Case {
         self
     }
 
+    /// As [`Self::launching`]. Whole names also let the kernels be compiled ahead, in parallel.
+    pub fn launching_exactly(mut self, kernels: Vec<Kernel>) -> Self {
+        self.launches.extend(kernels.iter().map(|kernel| kernel.name.clone()));
+        self.kernels.extend(kernels);
+        self
+    }
+
     /// Leaves the case out on the cpu device.
     pub fn gpu_only(self) -> Self {
-        Self { gpu_only: true, ..self }
+        Self { only_on: Some(Kind::Cuda), ..self }
+    }
+
+    pub fn cpu_only(self) -> Self {
+        Self { only_on: Some(Kind::Cpu), ..self }
     }
 }
 

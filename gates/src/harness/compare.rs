@@ -35,20 +35,27 @@ impl Expected {
 
     /// Compares by relative RMS, and by the worst element relative to its row.
     pub fn compare(&self, name: &str, actual: &Rows) -> Measurement {
+        self.compare_pair(name, actual, &self.exact)
+    }
+
+    /// Compares two results of the engine with each other. Scales and tolerances still come from the oracle alone.
+    pub fn compare_pair(&self, name: &str, actual: &Rows, other: &Rows) -> Measurement {
         let Self { exact, rounded } = self;
-        if let Some(misfit) = misfit(name, actual, exact) {
+        if let Some(misfit) = misfit(name, actual, exact).or_else(|| misfit(name, other, exact)) {
             return misfit;
         }
         if !exact.values().iter().chain(rounded.values()).all(|value| value.is_finite()) {
             return Measurement::not_run(name, "the oracle's result is not finite, so no tolerance follows from it");
         }
         if exact.values().iter().all(|&value| value == 0.0) {
-            return within(name, actual, exact, 0.0);
+            return within(name, actual, other, 0.0);
         }
         let scales = row_scales(exact);
-        let rms = Deviation::new(actual.relative_rms(exact), (MULTIPLE * rounded.relative_rms(exact)).max(F32_RMS));
+        let errors: Vec<f64> = actual.values().iter().zip(other.values()).map(|(a, b)| a - b).collect();
+        let rms =
+            Deviation::new(rms(&errors) / rms(exact.values()), (MULTIPLE * rounded.relative_rms(exact)).max(F32_RMS));
         let tolerance = (MULTIPLE * worst(rounded, exact, &scales).1).max(F32_ELEMENT);
-        by_element(name, Some(rms), actual, exact, &scales, tolerance)
+        by_element(name, Some(rms), actual, other, &scales, tolerance)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::Context;
-use exl3_device::{Device, Kernel, Kind, Options, Source, Target};
+use exl3_device::{Device, Kernel, Options, Source, Target};
 use exl3_record::{Measurement, Reason, Status};
 
 use super::case::matches;
@@ -41,7 +41,7 @@ impl Session {
             Options { checks: gate.checks, poison: Some(POISON), log: true, seed: setup.seed, ..Options::default() };
         let device = Device::open(target, source, options)?;
         let mut cases = (gate.cases)(&setup)?;
-        cases.retain(|case| !case.gpu_only || device.info().kind == Kind::Cuda);
+        cases.retain(|case| case.only_on.is_none_or(|kind| kind == device.info().kind));
         Ok(Self { gate: *gate, setup, device, cases, launches })
     }
 
@@ -60,6 +60,11 @@ impl Session {
             Some(names) => names.iter().map(named).collect::<Result<Vec<_>>>()?,
             None => self.cases.iter().collect(),
         };
+        if !stop_at_red {
+            let kernels: Vec<_> = cases.iter().flat_map(|case| case.kernels.clone()).collect();
+            // The case that needs a kernel reports why it does not compile.
+            self.device.prepare(&kernels).ok();
+        }
         let (mut launched, mut all_green) = (BTreeSet::new(), true);
         for case in cases {
             report(Report::Started(case.name.clone()));
@@ -94,7 +99,7 @@ impl Session {
     /// `Err` is a compiler's log.
     fn measure(&self, case: &Case, trial: &mut Trial) -> Result<Measurement, String> {
         let start = Instant::now();
-        let outcome = (case.body)(trial);
+        let outcome = self.device.prepare(&case.kernels).map_err(Into::into).and_then(|()| (case.body)(trial));
         let after = self.device.synchronize().and_then(|()| self.device.check_guards());
         trial.take_log();
         let failed = |error| failure::measure(&case.name, &error);

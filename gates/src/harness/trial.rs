@@ -70,6 +70,11 @@ impl Trial {
         self.record(expected.compare(label, actual), actual, &expected.exact);
     }
 
+    /// Compares two results of the engine with each other, with the tolerance that `expected` gives.
+    pub fn compare_pair(&mut self, label: &str, actual: &Rows, other: &Rows, expected: &Expected) {
+        self.record(expected.compare_pair(label, actual, other), actual, other);
+    }
+
     /// Requires equal values.
     pub fn compare_exactly(&mut self, label: &str, actual: &Rows, expected: &Rows) {
         self.compare_within(label, actual, expected, 0.0);

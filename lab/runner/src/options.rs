@@ -15,6 +15,8 @@ pub struct Options {
     pub device: Device,
     pub seed: u64,
     pub checkpoint: Option<PathBuf>,
+    /// Adds the built-in gates' cases at V4-Flash's shapes.
+    pub full_size: bool,
     /// The run folder.
     pub out: PathBuf,
     pub scratch: Option<PathBuf>,
@@ -38,6 +40,7 @@ impl Options {
             out,
             seed: 0,
             checkpoint: None,
+            full_size: false,
             scratch: None,
             jobs: None,
             timeout: None,

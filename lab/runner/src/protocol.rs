@@ -22,6 +22,7 @@ pub struct Request {
     pub device: DeviceChoice,
     pub seed: u64,
     pub checkpoint: Option<PathBuf>,
+    pub full_size: bool,
     /// The cases to run, in this order. `None` is all of them, in the gate's order.
     pub cases: Option<Vec<String>>,
     pub stop_at_red: bool,

@@ -46,6 +46,7 @@ impl<'a> Workers<'a> {
             device,
             seed: self.options.seed,
             checkpoint: self.options.checkpoint.clone(),
+            full_size: self.options.full_size,
             cases: None,
             stop_at_red: false,
             save_red: None,

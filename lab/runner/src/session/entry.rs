@@ -67,6 +67,7 @@ fn repeating(project: &Project, options: &Options, gate: &Gate, planned: &Planne
             None => {}
         }
     }
+    words.extend(options.full_size.then(|| "--full-size".to_owned()));
     shell_line(&words)
 }
 

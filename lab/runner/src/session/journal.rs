@@ -71,7 +71,7 @@ impl<'a> Journal<'a> {
             Kind::Commands(_) => None,
         };
         let flags = (options.resolved(), &options.device, options.seed, options.timeout, options.memory_limit);
-        let checkpoint = options.checkpoint.as_deref().map(file_stamps);
+        let checkpoint = (options.checkpoint.as_deref().map(file_stamps), options.full_size);
         let setup = (&project.manifest.setup, project.manifest.build_timeout);
         let conditions =
             format!("{:?}", (env!("CARGO_PKG_VERSION"), source, setup, program, flags, checkpoint, variables));

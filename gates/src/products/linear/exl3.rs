@@ -1,0 +1,114 @@
+//! `exl3-linear`: every rate, codebook and tile.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::ensure;
+use exl3_checkpoint::random::Format;
+use exl3_checkpoint::{Checkpoint, Marker};
+use exl3_device::Kind;
+
+use super::scenario::Scenario;
+use crate::harness::{Case, Gate, Result, Setup, Trial};
+use crate::products::gemm::{MCG_3, SPLIT, Splitting, mcg};
+use crate::products::layers::{add_bias, keep_first_panels, overflow_fp16_sums, pack_signs, zero_some_output_scales};
+use crate::products::real::embedded_block;
+
+pub const EXL3_LINEAR: Gate = Gate {
+    name: "exl3-linear",
+    about: "EXL3 linear layers against the oracle, for all 27 pairs of rate and codebook",
+    files: &["linear.cu"],
+    launches: |_| vec!["linear".into(), "linear_transform".into()],
+    checks: true,
+    cases,
+};
+
+/// The panels of a checkpoint's layer that the cpu device runs.
+const CPU_PANELS: usize = 4;
+
+fn cases(setup: &Setup) -> Result<Vec<Case>> {
+    let mut cases = Vec::from(Scenario::of_tile(MCG_3, "resident", &[1, 4, 2]));
+    cases.extend(built("resident", 3));
+    cases.extend(Scenario::of_tile(MCG_3, "tile-8", &[5, 8]));
+    cases.extend(built("streamed", 5));
+    match &setup.checkpoint {
+        Some(folder) => cases.extend(of_checkpoint(folder)?),
+        None => cases.push(embedded()),
+    }
+    cases.extend([("3inst", None), ("mul1", Some(Marker::Mul1)), ("mcg", Some(Marker::Mcg))].map(every_rate));
+    cases.extend(Scenario::of_tile(MCG_3, "tile-16", &[9, 16]));
+    cases.extend(Scenario::of_tile(MCG_3, "tile-64", &[17, 64]));
+    cases.extend(Scenario::of_tile(MCG_3, "tile-128", &[65, 257]));
+    if setup.full_size {
+        cases.extend(Scenario::full_size("mcg", mcg(5.0), mcg(6.0)));
+    }
+    Ok(cases)
+}
+
+/// What a layer and its input can be, for one of the two ways in which the input is transformed.
+fn built(input: &str, rows: usize) -> Vec<Case> {
+    let base = || Scenario::new(MCG_3, &[rows]);
+    let layers = |outputs: &[usize]| outputs.iter().map(|&outputs| (outputs, MCG_3)).collect();
+    let case = |name: &str, scenario: Scenario| scenario.case(&format!("{input}-{name}"));
+    let one_panel = |inputs, splitting| Scenario { inputs, layers: layers(&[128]), splitting, ..base() };
+    let last_row_past_32_bits = (1usize << 32).div_ceil(rows - 1) - 128;
+    vec![
+        case("pitch", Scenario { inputs: 200, gap: 72, ..base() }),
+        case("bias", Scenario { change: add_bias, half_output: true, ..base() }),
+        case("packed-signs", Scenario { change: pack_signs, ..base() }),
+        case("zeros-in-svh", Scenario { change: zero_some_output_scales, ..base() }),
+        case("unaligned", Scenario { inputs: 131, layers: layers(&[261]), gap: 2, half_output: true, ..base() }),
+        case("layers", Scenario { layers: layers(&[130, 128, 63]), change: add_bias, splitting: SPLIT, ..base() }),
+        case("grouped", Scenario { inputs: 128, layers: layers(&[128; 3]), grouped: true, gap: 8, ..base() }),
+        case("long-sum", Scenario { inputs: 896, ..base() }),
+        case("uneven-splits", one_panel(640, Splitting::For(1))),
+        case("eleven-splits", one_panel(1408, SPLIT)),
+        case("sums-past-fp16", Scenario { change: overflow_fp16_sums, ..one_panel(1024, Splitting::For(1)) }),
+        // A GPU would have to find 8 GiB for the gaps.
+        case("offset-past-32-bits", Scenario { gap: last_row_past_32_bits, ..one_panel(128, Splitting::Never) })
+            .cpu_only(),
+    ]
+}
+
+/// One launch for all the rates of a codebook, as layers of mixed formats get.
+fn every_rate((name, codebook): (&str, Option<Marker>)) -> Case {
+    let is_wanted = |format: &Format| matches!(*format, Format::Exl3 { marker, .. } if marker == codebook);
+    let layers = Format::every_exl3().into_iter().filter(is_wanted).map(|format| (128, format)).collect();
+    Scenario { layers, ..Scenario::new(MCG_3, &[2]) }.case(&format!("every-rate-{name}"))
+}
+
+fn embedded() -> Case {
+    let scenario = Scenario::new(MCG_3, &[1, 7]);
+    let kernels = scenario.kernels();
+    let body = move |trial: &mut Trial| {
+        let expert = embedded_block()?.experts.remove(0).ranks.remove(0);
+        scenario.run(trial, &[expert.w1, expert.w3])
+    };
+    Case::new("real-weights", body).launching_exactly(kernels)
+}
+
+/// The first layer of each shape and format, of any architecture.
+fn of_checkpoint(folder: &Path) -> Result<Vec<Case>> {
+    let checkpoint = Rc::new(Checkpoint::open(folder)?);
+    let mut kinds = BTreeMap::new();
+    for name in checkpoint.exl3_layers() {
+        let trellis = checkpoint.tensor(&format!("{name}.trellis"))?;
+        let parts = ["mcg", "mul1", "su", "bias"].map(|part| checkpoint.contains(&format!("{name}.{part}")));
+        kinds.entry((trellis.byte_len(), trellis.shape().to_vec(), parts)).or_insert(name.to_owned());
+    }
+    ensure!(!kinds.is_empty(), "{} has no EXL3 layer", folder.display());
+    let case = |name: String| {
+        let checkpoint = checkpoint.clone();
+        let case = Case::new(name.clone(), move |trial| {
+            let (mut layer, mut rows) = (checkpoint.linear(&name)?, [1, 7, 16, 64, 200].as_slice());
+            if trial.device.info().kind == Kind::Cpu {
+                keep_first_panels(&mut layer, CPU_PANELS);
+                rows = &rows[..2];
+            }
+            Scenario { splitting: Splitting::Native, ..Scenario::new(MCG_3, rows) }.run(trial, &[layer])
+        });
+        case.launching(["linear"])
+    };
+    Ok(kinds.into_values().map(case).collect())
+}
