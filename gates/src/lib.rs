@@ -1,6 +1,8 @@
 //! Internal: cases, comparisons and tolerances, engine against oracle. See `docs/gates.md`.
 
 pub mod harness;
+mod layer;
+mod model;
 mod products;
 
 use harness::Gate;
@@ -14,8 +16,17 @@ pub const GATES: &[Gate] = &[
     products::MOE_ARMS,
     products::ROUTER,
     // The rest of a layer.
-
+    layer::hyper_connection::GATE,
+    layer::rope::GATE,
+    layer::attention::GATE,
+    layer::compressor::GATE,
+    layer::indexer::GATE,
+    layer::sampler::GATE,
     // The whole model.
+    model::paged_decode::GATE,
+    model::production_path::GATE,
+    model::logits::GATE,
+    model::logits::NARROW,
 ];
 
 pub fn gate(name: &str) -> Option<&'static Gate> {

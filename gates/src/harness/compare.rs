@@ -4,7 +4,7 @@ use exl3_oracle::{Rounding, Rows, Selection};
 use exl3_record::{Deviation, Element, HeatMap, Measurement, Reason};
 
 /// Every tolerance is this many times what rounding to fp16 does to the oracle's own result.
-const MULTIPLE: f64 = 4.0;
+pub(super) const MULTIPLE: f64 = 4.0;
 /// The least tolerance by relative RMS, for results that only f32 sums round.
 const F32_RMS: f64 = 1.0 / 65536.0;
 /// The least tolerance for one element, as a share of its row's RMS.

@@ -6,6 +6,7 @@ mod compare;
 mod failure;
 mod saved;
 mod session;
+mod ties;
 mod trial;
 pub mod values;
 

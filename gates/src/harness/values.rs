@@ -16,6 +16,11 @@ pub fn normal(rng: &mut impl Rng, count: usize, width: usize, deviation: f64) ->
     Rows::new(width, (0..count * width).map(|_| value()).collect())
 }
 
+/// One matrix below another.
+pub fn stacked(width: usize, parts: impl IntoIterator<Item = Rows>) -> Rows {
+    Rows::new(width, parts.into_iter().flat_map(|part| part.values().to_vec()).collect())
+}
+
 pub fn upload_f16(device: &Device, rows: &Rows) -> Result<Buffer<f16>> {
     Ok(device.upload(&rows.values().iter().map(|&value| f16::from_f64(value)).collect::<Vec<_>>())?)
 }

@@ -1,0 +1,106 @@
+//! `sampler`: the greedy choice exactly, and the distribution of seeded draws.
+
+use exl3_engine::Sampling;
+use exl3_engine::context::View;
+use exl3_engine::ops::sample::{Draw, sample};
+use exl3_oracle::{Rows, model};
+use exl3_record::Reason;
+use rand::Rng;
+
+use super::memory::normal_f32;
+use crate::harness::values::upload_f32;
+use crate::harness::{Case, Gate, Result, Setup, Trial, require};
+
+pub const GATE: Gate = Gate {
+    name: "sampler",
+    about: "The greedy choice, and seeded sampling",
+    files: &["sample.cu"],
+    launches: |_| vec!["sample".into()],
+    checks: true,
+    cases,
+};
+
+const DRAWS: usize = 1500;
+/// The ids that can be drawn, in both warps of a block, and their probabilities.
+const LIKELY: [(usize, f64); 5] = [(0, 0.1), (1, 0.45), (33, 0.05), (64, 0.25), (512, 0.15)];
+/// With four degrees of freedom, a right sampler passes this once in 10⁷ runs.
+const CHI_SQUARED_LIMIT: f64 = 38.3;
+
+fn cases(_: &Setup) -> Result<Vec<Case>> {
+    let greedy = |vocabulary: usize| Case::new(format!("greedy-{vocabulary}"), move |trial| greedy(trial, vocabulary));
+    Ok(vec![
+        greedy(33),
+        greedy(513),
+        // One more than a block reads at once.
+        greedy(16_385),
+        Case::new("draws-repeat-in-any-batch", repeat),
+        Case::new("distribution", distribution),
+        greedy(129_280).gpu_only(),
+    ])
+}
+
+fn choose(trial: &Trial, logits: &Rows, draws: &[Draw]) -> Result<Vec<u32>> {
+    let (buffer, draws) = (upload_f32(&trial.device, logits)?, trial.device.upload(draws)?);
+    Ok(sample(&trial.context(1)?, View::new(buffer.ptr(), logits.width()), logits.count(), draws.ptr())?.read()?)
+}
+
+fn greedy(trial: &mut Trial, vocabulary: usize) -> Result<()> {
+    let (last, any) = (vocabulary - 1, trial.rng.random_range(0..vocabulary));
+    let (high, higher) = (-2.0, f64::from((-2f32).next_up()));
+    // Every other logit is below `high`. The last id is the first thread's, so its ties lie within a thread.
+    let rows: [&[(usize, f64)]; 11] = [
+        &[],
+        &[(last, 7.0), (any, f64::NEG_INFINITY)],
+        &[(0, high), (last, high)],
+        &[(last - 1, high), (last, high)],
+        &[(3, high), (any, high), (last / 2, high)],
+        &[(4, high), (7, higher)],
+        &[(5, high), (6, higher)],
+        &[(8, 1e30), (9, 2e30)],
+        &[(any, f64::NAN)],
+        &[(0, 9.0), (last, -f64::NAN)],
+        &[(any, f64::INFINITY)],
+    ];
+    let logits = normal_f32(&mut trial.rng, rows.len(), vocabulary, 3.0).map_rows(|row, logits| {
+        logits.iter_mut().for_each(|logit| *logit = f64::from(-3.0 - logit.abs() as f32));
+        rows[row].iter().for_each(|&(id, logit)| logits[id] = f64::from(logit as f32));
+    });
+    trial.keep("logits", &logits);
+    let token =
+        |row: &[f64]| if row.iter().all(|&it| it < f64::INFINITY) { model::greedy(row) } else { vocabulary as u32 };
+    let actual = choose(trial, &logits, &vec![Draw::at(0, Sampling::Greedy); rows.len()])?;
+    trial.same("tokens", &actual, &logits.iter().map(token).collect::<Vec<_>>())
+}
+
+fn repeat(trial: &mut Trial) -> Result<()> {
+    let logits = normal_f32(&mut trial.rng, 12, 100, 1.0);
+    let sampling = |row: usize| Sampling::Seeded { temperature: (row % 3) as f32, seed: trial.seed };
+    let mut draws: Vec<Draw> = (0..logits.count()).map(|row| Draw::at(row, sampling(row))).collect();
+    let forwards = choose(trial, &logits, &draws)?;
+    draws.reverse();
+    let mut backwards = choose(trial, &logits.select((0..logits.count()).rev()), &draws)?;
+    backwards.reverse();
+    trial.same("tokens", &backwards, &forwards)?;
+    trial.same("the token at temperature zero", &[forwards[3]], &[model::greedy(logits.row(3))])
+}
+
+/// Half the draws differ by their position, and half by their seed.
+fn distribution(trial: &mut Trial) -> Result<()> {
+    let temperature = 2.5;
+    let logits = Rows::build(DRAWS, 513, |_, logits| {
+        logits.fill(f64::NEG_INFINITY);
+        LIKELY.iter().for_each(|&(id, probability)| logits[id] = 40.0 + f64::from(temperature) * probability.ln());
+    });
+    let draw = |index: usize| {
+        let (position, seed) = if index.is_multiple_of(2) { (index, 0) } else { (0, index as u64) };
+        Draw::at(position, Sampling::Seeded { temperature, seed: trial.seed.wrapping_add(seed) })
+    };
+    let tokens = choose(trial, &logits, &(0..DRAWS).map(draw).collect::<Vec<_>>())?;
+    let counts = LIKELY.map(|(id, _)| tokens.iter().filter(|&&token| token as usize == id).count());
+    trial.same("draws of possible ids", &[counts.iter().sum()], &[DRAWS])?;
+    let expected = LIKELY.map(|(_, probability)| probability * DRAWS as f64);
+    let chi_squared: f64 = counts.iter().zip(expected).map(|(&count, it)| (count as f64 - it).powi(2) / it).sum();
+    require(chi_squared < CHI_SQUARED_LIMIT, Reason::Numeric, || {
+        format!("the ids were drawn {counts:?} times, against {expected:.0?}: χ² is {chi_squared:.0}")
+    })
+}

@@ -1,0 +1,77 @@
+//! `logits`, on a trained model, and its control `logits-narrow`, a test of logits that cannot see the experts.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use exl3_checkpoint::{Checkpoint, Config};
+use exl3_engine::Request;
+use exl3_oracle::{Rounding, Rows, model};
+
+use super::watched::{Depth, Watched};
+use super::{generate, generated, load, small_config, tokens};
+use crate::harness::{Case, Gate, Result, Setup, Trial};
+
+pub const GATE: Gate = Gate {
+    name: "logits",
+    about: "The whole model's logits, on `tiny`",
+    files: super::EVERY_FILE,
+    launches: |_| vec!["moe_fused_activate".into()],
+    checks: false,
+    cases,
+};
+
+pub const NARROW: Gate = Gate {
+    name: "logits-narrow",
+    about: "A control: max |diff| < 1e-2 on the logits of a model whose experts hardly count",
+    cases: |_| Ok(vec![Case::new("three-tokens", narrow)]),
+    ..GATE
+};
+
+const TINY: &str = "fixtures/tiny";
+
+/// `tiny` in the checkout that we stand in, or else in the one that this was built from.
+fn find_tiny() -> Option<PathBuf> {
+    let starts = std::env::current_dir().into_iter().chain([PathBuf::from(env!("CARGO_MANIFEST_DIR"))]);
+    let in_ancestors =
+        |start: PathBuf| start.ancestors().map(|it| it.join(TINY)).find(|it| it.join("config.json").is_file());
+    starts.filter_map(in_ancestors).next()
+}
+
+fn cases(setup: &Setup) -> Result<Vec<Case>> {
+    let folder = setup.checkpoint.clone().or_else(find_tiny);
+    let case = |name: &str, lengths: (usize, usize)| {
+        let folder = folder.clone();
+        Case::new(name, move |trial| trained(trial, folder.as_deref(), lengths))
+    };
+    Ok(vec![case("short-prompt", (8, 14)), case("past-window-and-top-k", (140, 3)).gpu_only()])
+}
+
+fn trained(trial: &mut Trial, folder: Option<&Path>, lengths: (usize, usize)) -> Result<()> {
+    let folder = folder.with_context(|| {
+        format!("{TINY} was not found. Run this in a checkout of the lab, or name a model with --checkpoint DIR")
+    })?;
+    let weights = Checkpoint::open(folder)?.weights()?;
+    let mut watched = Watched::load(trial, &weights, 512)?;
+    let stories = watched.generate(trial, &[lengths])?;
+    watched.check(trial, &stories, Depth::Logits)
+}
+
+/// Everything that makes a test blind: a distant output, a faint signal, and a tolerance picked by hand.
+fn narrow(trial: &mut Trial) -> Result<()> {
+    let config = Config {
+        hidden_size: 256,
+        moe_intermediate_size: 512,
+        n_routed_experts: 2,
+        n_shared_experts: 0,
+        num_experts_per_tok: 1,
+        routed_scaling_factor: 5e-4,
+        ..small_config().with_layers(&[0])
+    };
+    let (weights, prompt) = (generated(trial, &config), tokens(trial, &config, 3));
+    let mut request = Request::new(&prompt, 1);
+    request.wants_logits = true;
+    let actual = generate(&mut load(trial, &weights, 4)?, &[request], |_| {})?[0].logits.concat();
+    let expected = model::forward(&weights, &prompt, 2, Rounding::Identity, &mut ())?;
+    trial.compare_within("logits", &Rows::widen(config.vocab_size, &actual), &expected, 1e-2);
+    Ok(())
+}

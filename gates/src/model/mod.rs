@@ -1,0 +1,92 @@
+//! The gates of the whole model, through the engine's public calls.
+
+mod following;
+pub mod logits;
+pub mod paged_decode;
+pub mod production_path;
+mod recording;
+mod watched;
+
+use std::ops::ControlFlow;
+
+use exl3_checkpoint::random::{Format, Formats, Random};
+use exl3_checkpoint::{Config, Weights};
+use exl3_engine::context::Tuning;
+use exl3_engine::{End, Engine, Event, Output, Request, Settings};
+use rand::Rng;
+
+use crate::harness::{Result, Trial};
+
+const EVERY_FILE: &[&str] = &[
+    "attention.cu",
+    "compressor.cu",
+    "embed.cu",
+    "hyper.cu",
+    "indexer.cu",
+    "linear.cu",
+    "moe_dispatch.cu",
+    "moe_fused.cu",
+    "moe_per_expert.cu",
+    "normalize.cu",
+    "remember.cu",
+    "router.cu",
+    "sample.cu",
+    "top_k.cu",
+];
+
+/// One format throughout, so that few kernels are compiled. It has no codebook marker, which is easily misread.
+const FORMAT: Format = Format::Exl3 { bits: 2.0, marker: None };
+const FORMATS: Formats =
+    Formats { experts: FORMAT, other: FORMAT, compressors: FORMAT, head: FORMAT, router: FORMAT, ranks: None };
+/// Enough to split attention and the matrix products of a decode step, on every device.
+const MULTIPROCESSORS: usize = 8;
+const PAGES: usize = 6;
+const SEQUENCES: usize = 4;
+
+/// A layer of each kind. Top-k starts to choose at position 19, and the keys pass one tile at position 28.
+fn small_config() -> Config {
+    Config {
+        vocab_size: 128,
+        hidden_size: 128,
+        num_attention_heads: 1,
+        o_groups: 1,
+        sliding_window: 30,
+        index_n_heads: 4,
+        index_topk: 4,
+        n_routed_experts: 3,
+        moe_intermediate_size: 128,
+        // No token, so that every request runs to its length.
+        eos_token_id: u32::MAX,
+        ..Config::tiny().with_layers(&[0, 4, 128])
+    }
+}
+
+fn generated(trial: &Trial, config: &Config) -> Weights {
+    Random::new(trial.seed).weights(config, &FORMATS)
+}
+
+fn load(trial: &Trial, weights: &Weights, chunk: usize) -> Result<Engine> {
+    let mut settings = Settings::default();
+    (settings.context, settings.sequences, settings.chunk) =
+        (PAGES * exl3_engine::cache::PAGE_TOKENS, SEQUENCES, chunk);
+    let mut engine = Engine::from_weights(&trial.device, weights, &settings, |_, _| {})?;
+    engine.set_tuning(Tuning { multiprocessors: MULTIPROCESSORS, ..Tuning::for_device(&trial.device) });
+    Ok(engine)
+}
+
+fn tokens(trial: &mut Trial, config: &Config, count: usize) -> Vec<u32> {
+    (0..count).map(|_| trial.rng.random_range(0..config.vocab_size as u32)).collect()
+}
+
+/// Generates greedily, and fails if any request does.
+fn generate(engine: &mut Engine, requests: &[Request], mut on_event: impl FnMut(Event)) -> Result<Vec<Output>> {
+    let outputs = engine.generate(requests, |event| {
+        on_event(event);
+        ControlFlow::Continue(())
+    })?;
+    let checked = |output: Output| match output.end {
+        End::Failed(error) => Err(error.into()),
+        _ => Ok(output),
+    };
+    outputs.into_iter().map(checked).collect()
+}

@@ -1,0 +1,145 @@
+//! `paged-decode`: however its tokens arrive, a sequence agrees with the oracle, which keeps no state.
+
+use std::collections::BTreeSet;
+
+use exl3_device::Event;
+use exl3_engine::cache::PAGE_TOKENS;
+use exl3_engine::{Engine, Feed, Sequence};
+use exl3_record::Reason;
+
+use super::watched::{Depth, Story, Watched};
+use super::{PAGES, SEQUENCES, generated, load, small_config, tokens};
+use crate::harness::{Case, Gate, Result, Setup, Trial, require};
+
+pub const GATE: Gate = Gate {
+    name: "paged-decode",
+    about: "One call, token by token, any chunks, rollbacks, batches and graphs, on a small generated model",
+    files: super::EVERY_FILE,
+    launches: |_| ["attention", "attention_merge", "compress", "remember", "top_k"].map(String::from).into(),
+    checks: false,
+    cases,
+};
+
+const ONE_CHUNK: usize = 512;
+
+fn cases(_: &Setup) -> Result<Vec<Case>> {
+    let case = |name: &str, chunk, lengths: &'static [(usize, usize)]| {
+        Case::new(name, move |trial| generate(trial, chunk, lengths))
+    };
+    Ok(vec![
+        case("short-batch", 4, &[(5, 4), (3, 6)]),
+        case("token-by-token", 1, &[(1, 34)]),
+        Case::new("rollbacks", rollbacks),
+        Case::new("uneven-chunks", uneven_chunks),
+        case("one-call", ONE_CHUNK, &[(254, 5)]),
+        case("batch-in-chunks", 100, &[(55, 2), (126, 5), (19, 4)]),
+        Case::new("graph-replay", graph_replay),
+    ])
+}
+
+/// Leaves the free pages out of order, and other sequences' keys in every ring.
+fn shuffle_pages(trial: &mut Trial, engine: &mut Engine) -> Result<()> {
+    let sequences = (0..SEQUENCES).map(|_| engine.begin()).collect::<Result<Vec<_>, _>>()?;
+    let ids = tokens(trial, engine.config(), SEQUENCES);
+    engine.feed(
+        &sequences.iter().zip(ids.chunks(1)).map(|(&sequence, id)| Feed::new(sequence, id)).collect::<Vec<_>>(),
+    )?;
+    Ok([1, 3, 0, 2].into_iter().try_for_each(|index| engine.end(sequences[index]))?)
+}
+
+fn generate(trial: &mut Trial, chunk: usize, lengths: &[(usize, usize)]) -> Result<()> {
+    let weights = generated(trial, &small_config());
+    let mut watched = Watched::load(trial, &weights, chunk)?;
+    shuffle_pages(trial, &mut watched.engine)?;
+    let stories = watched.generate(trial, lengths)?;
+    trial.same("free pages at the end", &[watched.engine.free_pages()], &[PAGES])?;
+    watched.check(trial, &stories, Depth::Layers)
+}
+
+/// What is done to a sequence.
+#[derive(Clone, Copy)]
+enum Move {
+    Feed(usize),
+    RollBack(usize),
+}
+
+fn uneven_chunks(trial: &mut Trial) -> Result<()> {
+    play(trial, &[3, 1, 8, 5, 2, 7, 99, 2, 6, 3].map(|count| (0, Move::Feed(count))))
+}
+
+/// Another sequence takes a page after each rollback, and so overwrites one that was freed too soon.
+fn rollbacks(trial: &mut Trial) -> Result<()> {
+    use Move::{Feed, RollBack};
+    let across_a_page = [(0, Feed(135)), (0, RollBack(8)), (1, Feed(8)), (0, Feed(1)), (0, Feed(8))];
+    let within_a_page = [(0, RollBack(3)), (2, Feed(100)), (0, Feed(4)), (1, RollBack(5)), (1, Feed(6)), (0, Feed(1))];
+    play(trial, &[&across_a_page[..], &within_a_page].concat())
+}
+
+fn feed(engine: &mut Engine, feeds: &[(Sequence, &[u32])]) -> Result<Vec<f32>> {
+    let mut feeds: Vec<Feed> = feeds.iter().map(|&(sequence, ids)| Feed::new(sequence, ids)).collect();
+    feeds.iter_mut().for_each(|feed| feed.wants_logits = true);
+    Ok(engine.feed(&feeds)?.into_iter().filter_map(|prediction| prediction.logits).flatten().collect())
+}
+
+/// Sequences are numbered in the order of their first move.
+fn play(trial: &mut Trial, moves: &[(usize, Move)]) -> Result<()> {
+    let weights = generated(trial, &small_config());
+    let mut watched = Watched::load(trial, &weights, ONE_CHUNK)?;
+    let (engine, mut open) = (&mut watched.engine, Vec::new());
+    shuffle_pages(trial, engine)?;
+    for &(index, next) in moves {
+        if index == open.len() {
+            open.push((engine.begin()?, Story::default()));
+        }
+        let (sequence, story) = &mut open[index];
+        match next {
+            Move::Feed(count) => {
+                let ids = tokens(trial, &weights.config, count);
+                story.tokens.extend(&ids);
+                story.logits.insert(story.tokens.len() - 1, feed(engine, &[(*sequence, &ids)])?);
+            }
+            Move::RollBack(count) => {
+                engine.roll_back(*sequence, count)?;
+                story.tokens.truncate(story.tokens.len() - count);
+                story.logits.retain(|&position, _| position < story.tokens.len());
+            }
+        }
+        let held: usize = open.iter().map(|(_, story)| story.tokens.len().div_ceil(PAGE_TOKENS)).sum();
+        let tables = open.iter().map(|(sequence, _)| engine.pages_of(*sequence)).collect::<Result<Vec<_>, _>>()?;
+        let distinct = tables.concat().into_iter().collect::<BTreeSet<_>>().len();
+        trial.same("pages held and free", &[distinct, engine.free_pages()], &[held, PAGES - held])?;
+    }
+    watched.check(trial, &open.into_iter().map(|(_, story)| story).collect::<Vec<_>>(), Depth::Layers)
+}
+
+/// One graph serves steps on both sides of a page's end, and of a larger step.
+fn graph_replay(trial: &mut Trial) -> Result<()> {
+    const STEPS: [usize; 6] = [1, 1, 1, 3, 1, 1];
+    let weights = generated(trial, &small_config());
+    let mut engine = load(trial, &weights, ONE_CHUNK)?;
+    shuffle_pages(trial, &mut engine)?;
+    let (first, second, ids) = (engine.begin()?, engine.begin()?, tokens(trial, &weights.config, 137));
+    let (prompt, ending) = ids.split_at(129);
+    feed(&mut engine, &[(first, prompt), (second, &prompt[8..])])?;
+
+    let mut runs = Vec::new();
+    for uses_graphs in [true, false] {
+        engine.set_graphs(uses_graphs);
+        let (mut rest, mut bits) = (ending, Vec::new());
+        for count in STEPS {
+            let (now, later) = rest.split_at(count);
+            bits.extend(feed(&mut engine, &[(first, now), (second, now)])?.into_iter().map(f32::to_bits));
+            rest = later;
+        }
+        let replayed = trial.take_log().iter().any(|event| matches!(event, Event::Launch { replayed: true, .. }));
+        require(replayed == uses_graphs, Reason::NotLaunched, || {
+            format!(
+                "graphs were {}",
+                if uses_graphs { "on, and none was replayed" } else { "off, and one was replayed" }
+            )
+        })?;
+        [first, second].into_iter().try_for_each(|sequence| engine.roll_back(sequence, ending.len()))?;
+        runs.push(bits);
+    }
+    trial.same("the bits of the logits, with graphs and without", &runs[0], &runs[1])
+}

@@ -1,0 +1,120 @@
+//! `production-path`: what `generate` launches and copies, from the device's own record.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use exl3_device::{Event, Source};
+use exl3_engine::observer::{Observation, Stage, Values};
+use exl3_engine::{Event as Progress, Request};
+use exl3_record::Reason;
+
+use super::{generate, generated, load, small_config, tokens};
+use crate::harness::{Case, Gate, Result, Setup, Trial, require};
+
+pub const GATE: Gate = Gate {
+    name: "production-path",
+    about: "Generation runs the paged kernels a row at a time, moves no weight, and leaves no kernel dead",
+    files: super::EVERY_FILE,
+    launches: global_functions,
+    checks: false,
+    cases,
+};
+
+const IN_EVERY_STEP: [&str; 7] =
+    ["attention", "compress", "remember", "index_scores", "top_k", "moe_fused_gemm", "moe_fused_activate"];
+/// A step's row, page number and token take under 64 bytes. The smallest matrix takes 4,096.
+const MOST_BYTES_A_SEQUENCE: usize = 128;
+const STEPS: usize = 4;
+
+fn cases(_: &Setup) -> Result<Vec<Case>> {
+    Ok(vec![
+        Case::new("experts-take-the-fused-arm", fused_arm),
+        Case::new("decode-alone", |trial| decode(trial, &[100])),
+        Case::new("decode-in-a-batch", |trial| decode(trial, &[127, 3])),
+    ])
+}
+
+/// The name of every `__global__` function.
+fn global_functions(source: &Source) -> Vec<String> {
+    let mut names = Vec::new();
+    for text in source.files().values() {
+        let lines: Vec<&str> = text.lines().map(|line| line.split("//").next().unwrap_or_default()).collect();
+        for declaration in lines.join("\n").split("__global__").skip(1) {
+            let before_brackets = declaration.split('(');
+            let words = before_brackets
+                .filter_map(|text| text.split(|c: char| c.is_whitespace() || c == ')').rfind(|it| !it.is_empty()));
+            names.extend(words.take(2).find(|&word| word != "__launch_bounds__").map(String::from));
+        }
+    }
+    names
+}
+
+/// Both arms may be launched and find no job, so this reads the plan that the device made.
+fn fused_arm(trial: &mut Trial) -> Result<()> {
+    let weights = generated(trial, &small_config());
+    let (mut engine, arms) = (load(trial, &weights, 4)?, Arc::new(Mutex::new(Vec::new())));
+    let shared = arms.clone();
+    engine.set_observer(Some(Arc::new(Mutex::new(move |observation: Observation| {
+        if let (Stage::Slots, Values::Integers(slots)) = (observation.stage, &observation.values) {
+            let arms = slots.chunks(observation.width).map(|slot| slot[1]);
+            shared.lock().unwrap_or_else(PoisonError::into_inner).extend(arms);
+        }
+    }))));
+    generate(&mut engine, &[Request::new(&tokens(trial, &weights.config, 2), 2)], |_| {})?;
+    let arms = arms.lock().unwrap_or_else(PoisonError::into_inner);
+    let unfused = arms.iter().filter(|&&arm| arm != 0).count();
+    require(unfused == 0, Reason::NotLaunched, || {
+        format!("{unfused} of {} slots took the per-expert arm", arms.len())
+    })?;
+    trial.same("slots", &[arms.len()], &[3 * weights.layers.len() * (weights.config.num_experts_per_tok + 1)])
+}
+
+fn decode(trial: &mut Trial, lengths: &[usize]) -> Result<()> {
+    let weights = generated(trial, &small_config());
+    let mut engine = load(trial, &weights, 512)?;
+    let prompts: Vec<Vec<u32>> = lengths.iter().map(|&length| tokens(trial, &weights.config, length)).collect();
+    let requests: Vec<Request> = prompts.iter().map(|prompt| Request::new(prompt, 1 + STEPS)).collect();
+    let mut logs = Vec::new();
+    generate(&mut engine, &requests, |event| {
+        if matches!(event, Progress::Token { request: 0, .. }) {
+            logs.push(trial.take_log());
+        }
+    })?;
+    trial.same("steps", &[logs.len()], &[1 + STEPS])?;
+    logs[1..].iter().try_for_each(|log| check_decode_step(trial, log, lengths.len()))
+}
+
+fn check_decode_step(trial: &mut Trial, log: &[Event], sequences: usize) -> Result<()> {
+    let grids = |function: &str| -> Vec<[u32; 3]> {
+        let grid = |event: &Event| match event {
+            Event::Launch { kernel, grid, .. } if kernel.function() == function => Some(*grid),
+            _ => None,
+        };
+        log.iter().filter_map(grid).collect()
+    };
+    for function in IN_EVERY_STEP {
+        require(!grids(function).is_empty(), Reason::NotLaunched, || {
+            format!("a decode step did not launch {function}")
+        })?;
+    }
+    let rows: u32 = grids("embed").iter().map(|grid| grid[0]).sum();
+    trial.same("rows in a decode step", &[rows as usize], &[sequences])?;
+
+    let bytes =
+        |event: &Event| if let Event::Upload { bytes } | Event::Download { bytes } = event { *bytes } else { 0 };
+    let moved: usize = log.iter().map(bytes).sum();
+    require(moved <= MOST_BYTES_A_SEQUENCE * sequences, Reason::Numeric, || {
+        format!("{moved} bytes crossed the bus in a decode step of {sequences} sequences")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn global_functions_are_found_past_bounds_and_not_in_comments() {
+        let text = "// __global__ void gone(Args a);\n__global__ void plain (Args a) { call(a); }\n\
+                    template <int N>\n__global__ void __launch_bounds__(32 * N, 2)\nbounded(const Args a) {}";
+        assert_eq!(global_functions(&Source::new([("a.cu".into(), text.into())])), ["plain", "bounded"]);
+    }
+}

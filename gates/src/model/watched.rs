@@ -1,0 +1,108 @@
+//! An engine under observation, whose sequences are then held to the oracle.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use exl3_checkpoint::Weights;
+use exl3_engine::observer::Stage as EngineStage;
+use exl3_engine::{Engine, Request};
+use exl3_oracle::{Rounding, Rows, Stage, model};
+use exl3_record::Reason;
+
+use super::following::Following;
+use super::recording::Recording;
+use crate::harness::values::stacked;
+use crate::harness::{Expected, Result, Trial, require};
+
+/// A sequence's tokens, and the logits that the engine returned for it, by position.
+#[derive(Default)]
+pub struct Story {
+    pub tokens: Vec<u32>,
+    pub logits: BTreeMap<usize, Vec<f32>>,
+}
+
+/// What is compared.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Depth {
+    Logits,
+    /// Also each layer's heads and experts, at every position.
+    Layers,
+}
+
+pub struct Watched<'a> {
+    pub engine: Engine,
+    weights: &'a Weights,
+    recording: Arc<Mutex<Recording>>,
+}
+
+impl<'a> Watched<'a> {
+    pub fn load(trial: &Trial, weights: &'a Weights, chunk: usize) -> Result<Self> {
+        let (mut engine, recording) = (super::load(trial, weights, chunk)?, Arc::new(Mutex::new(Recording::default())));
+        let shared = recording.clone();
+        let observer = move |observation| shared.lock().unwrap_or_else(PoisonError::into_inner).take(observation);
+        engine.set_observer(Some(Arc::new(Mutex::new(observer))));
+        Ok(Self { engine, weights, recording })
+    }
+
+    /// One call of `generate`, with a random prompt for each (prompt's length, steps).
+    pub fn generate(&mut self, trial: &mut Trial, lengths: &[(usize, usize)]) -> Result<Vec<Story>> {
+        let config = &self.weights.config;
+        let prompts: Vec<Vec<u32>> = lengths.iter().map(|&(length, _)| super::tokens(trial, config, length)).collect();
+        let mut requests: Vec<_> =
+            prompts.iter().zip(lengths).map(|(ids, &(_, steps))| Request::new(ids, steps)).collect();
+        requests.iter_mut().for_each(|request| request.wants_logits = true);
+        let outputs = super::generate(&mut self.engine, &requests, |_| {})?;
+
+        let mut stories = Vec::new();
+        for (request, output) in requests.iter().zip(outputs) {
+            let best = output.logits.iter().map(|row| model::greedy(Rows::widen(row.len(), row).values()));
+            let best: Vec<u32> = best.take_while(|&id| id != config.eos_token_id).collect();
+            trial.same("generated ids", &output.ids, &best)?;
+            let steps = request.max_tokens.min(best.len() + 1);
+            trial.same("rows of logits", &[output.logits.len()], &[steps])?;
+            let tokens = [request.prompt, &output.ids[..steps - 1]].concat();
+            stories.push(Story { tokens, logits: (request.prompt.len() - 1..).zip(output.logits).collect() });
+        }
+        Ok(stories)
+    }
+
+    /// Compares with an oracle that follows the engine's choices, and requires that those were near ties.
+    pub fn check(&self, trial: &mut Trial, stories: &[Story], depth: Depth) -> Result<()> {
+        let recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner);
+        let (mut passes, mut logits) = (Vec::new(), Vec::new());
+        for story in stories {
+            let recorded = recording.find(&story.tokens).unwrap_or_default();
+            require(!recorded.is_empty(), Reason::Numeric, || "no sequence was fed the tokens that were given".into())?;
+            trial.keep(&format!("ids.{}", passes.len()), &Rows::widen(story.tokens.len(), &story.tokens));
+            let positions: Vec<usize> = story.logits.keys().copied().collect();
+            let pass = |rounding| Following::run(self.weights, recorded, &positions, rounding);
+            passes.push([pass(Rounding::Identity)?, pass(Rounding::Fp16)?]);
+            logits.extend(story.logits.values().flatten().map(|&logit| f64::from(logit)));
+        }
+
+        // All stories are compared as one, since a few tokens say too little about the size of rounding errors.
+        let mut compare = |label: &str, actual: Vec<f64>, of_pass: &dyn Fn(&Following) -> Rows| {
+            let width = of_pass(&passes[0][0]).width();
+            let [exact, rounded] = [0, 1].map(|which| stacked(width, passes.iter().map(|both| of_pass(&both[which]))));
+            trial.compare(label, &Rows::new(width, actual), &Expected { exact, rounded });
+        };
+        for layer in (0..self.weights.layers.len()).filter(|_| depth == Depth::Layers) {
+            for (shown, stage) in [(EngineStage::Heads, Stage::Heads), (EngineStage::ExpertsOut, Stage::FfnOut)] {
+                let tokens = passes.iter().flat_map(|[pass, _]| pass.recorded);
+                let actual = tokens.filter_map(|token| token.rows.get(&(layer, shown))).flatten().copied().collect();
+                compare(&format!("{shown:?} in layer {layer}"), actual, &|pass| {
+                    pass.trace.stages[&(layer, stage)].clone()
+                });
+            }
+        }
+        compare("logits", logits, &|pass| pass.logits.clone());
+
+        for (sequence, [exact, rounded]) in passes.iter().enumerate() {
+            for (key @ (layer, decision), taken) in &exact.taken {
+                let label = format!("{decision:?} in layer {layer} of sequence {sequence}");
+                trial.near_tie_throughout(&label, &exact.trace.decisions[key], &rounded.trace.decisions[key], taken)?;
+            }
+        }
+        Ok(())
+    }
+}
