@@ -68,6 +68,7 @@ pub struct Random {
     state: u64,
     pools: BTreeMap<Elements, Arc<Source>>,
     views: usize,
+    ranks_share_scales: bool,
 }
 
 /// Matrices of this many weights or more are pooled, and their scales with them.
@@ -75,7 +76,12 @@ const POOLED_WEIGHTS: usize = 1 << 20;
 
 impl Random {
     pub fn new(seed: u64) -> Self {
-        Self { state: seed, pools: BTreeMap::new(), views: 0 }
+        Self { state: seed, pools: BTreeMap::new(), views: 0, ranks_share_scales: true }
+    }
+
+    /// Gives each rank of a sliced expert its own unsliced scales. Published checkpoints have them equal.
+    pub fn with_differing_ranks(self) -> Self {
+        Self { ranks_share_scales: false, ..self }
     }
 
     pub fn bits(&mut self) -> u64 {
@@ -110,6 +116,22 @@ impl Random {
 
     /// A layer without a bias. An EXL3 layer is stored at widths padded to 128.
     pub fn linear(&mut self, name: &str, inputs: usize, outputs: usize, format: Format) -> Linear {
+        self.shifted_linear(name, inputs, outputs, format, None)
+    }
+
+    /// How much gain an EXL3 layer moves from `svh` to `suh`. Layers that share either must agree on it.
+    fn shift(&mut self) -> f32 {
+        2f32.powi(self.below(4) as i32 - 1)
+    }
+
+    fn shifted_linear(
+        &mut self,
+        name: &str,
+        inputs: usize,
+        outputs: usize,
+        format: Format,
+        shift: Option<f32>,
+    ) -> Linear {
         let part = |suffix: &str| format!("{name}.{suffix}");
         let pooled = inputs * outputs >= POOLED_WEIGHTS;
         let gain = (inputs as f32).powf(-0.5);
@@ -118,7 +140,7 @@ impl Random {
                 let (k, n) = (inputs.next_multiple_of(128), outputs.next_multiple_of(128));
                 let shape = [k / 16, n / 16, (16.0 * bits) as usize];
                 let trellis = self.tensor(&part("trellis"), Elements::Trellis, &shape, pooled);
-                let shift = 2f32.powi(self.below(4) as i32 - 1);
+                let shift = shift.unwrap_or_else(|| self.shift());
                 let codebook_rms = if marker == Some(Marker::Mul1) { 1.0 } else { 1.24 };
                 let suh = self.tensor(&part("suh"), Elements::Scales(Magnitude::near(gain * shift)), &[k], pooled);
                 let svh = Elements::Scales(Magnitude::near(1.0 / (shift * codebook_rms)));
@@ -140,14 +162,10 @@ impl Random {
 
     /// Layers `{name}.w1`, `.w2` and `.w3`.
     pub fn mlp(&mut self, name: &str, hidden: usize, intermediate: usize, format: Format) -> Mlp {
-        self.mlp_slice(name, "", hidden, intermediate, format)
-    }
-
-    fn mlp_slice(&mut self, name: &str, rank: &str, hidden: usize, intermediate: usize, format: Format) -> Mlp {
         Mlp {
-            w1: self.linear(&format!("{name}.w1{rank}"), hidden, intermediate, format),
-            w2: self.linear(&format!("{name}.w2{rank}"), intermediate, hidden, format),
-            w3: self.linear(&format!("{name}.w3{rank}"), hidden, intermediate, format),
+            w1: self.linear(&format!("{name}.w1"), hidden, intermediate, format),
+            w2: self.linear(&format!("{name}.w2"), intermediate, hidden, format),
+            w3: self.linear(&format!("{name}.w3"), hidden, intermediate, format),
         }
     }
 

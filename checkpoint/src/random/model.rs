@@ -1,7 +1,10 @@
 //! Random blocks and whole models, named as a checkpoint names them.
 
 use super::{Format, Formats, Random};
-use crate::{Attention, Choice, Compressor, Config, Dtype, Expert, Indexer, Layer, Mixer, Moe, Tensor, Weights};
+use crate::{
+    Attention, Choice, Compressor, Config, Dtype, Exl3, Expert, Indexer, Layer, Linear, Matrix, Mixer, Mlp, Moe,
+    Scales, Tensor, Weights,
+};
 
 impl Random {
     pub fn weights(&mut self, config: &Config, formats: &Formats) -> Weights {
@@ -118,14 +121,27 @@ impl Random {
         }
     }
 
-    /// The ranks of a sliced expert share no scales.
     fn expert(&mut self, name: &str, hidden: usize, width: usize, formats: &Formats) -> Expert {
-        let ranks = match formats.ranks {
-            None => vec![self.mlp(name, hidden, width, formats.experts)],
-            Some(ranks) => (0..ranks)
-                .map(|rank| self.mlp_slice(name, &format!(".rank{rank}"), hidden, width / ranks, formats.experts))
-                .collect(),
+        let Some(count) = formats.ranks else {
+            return Expert { ranks: vec![self.mlp(name, hidden, width, formats.experts)] };
         };
+        let (mut ranks, shifts) = (Vec::<Mlp>::new(), [(); 3].map(|()| self.shift()));
+        for rank in 0..count {
+            let mut slice = |part: &str, inputs, outputs, shift| {
+                self.shifted_linear(&format!("{name}.{part}.rank{rank}"), inputs, outputs, formats.experts, Some(shift))
+            };
+            let mut mlp = Mlp {
+                w1: slice("w1", hidden, width / count, shifts[0]),
+                w2: slice("w2", width / count, hidden, shifts[1]),
+                w3: slice("w3", hidden, width / count, shifts[2]),
+            };
+            if let Some(first) = ranks.first().filter(|_| self.ranks_share_scales) {
+                share(&mut mlp.w1, &first.w1, |layer| &mut layer.suh);
+                share(&mut mlp.w3, &first.w3, |layer| &mut layer.suh);
+                share(&mut mlp.w2, &first.w2, |layer| &mut layer.svh);
+            }
+            ranks.push(mlp);
+        }
         Expert { ranks }
     }
 
@@ -140,5 +156,12 @@ impl Random {
             bytes.extend(experts[slot].to_le_bytes());
         }
         Tensor::new(name, Dtype::I64, [config.vocab_size, top_k], bytes)
+    }
+}
+
+/// Gives a rank the first rank's scales on the side that is not sliced.
+fn share(layer: &mut Linear, first: &Linear, side: fn(&mut Exl3) -> &mut Scales) {
+    if let (Matrix::Exl3(own), Matrix::Exl3(mut first)) = (&mut layer.matrix, first.matrix.clone()) {
+        std::mem::swap(side(own), side(&mut first));
     }
 }

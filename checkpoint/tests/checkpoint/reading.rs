@@ -90,3 +90,16 @@ fn large_random_layers_share_memory_but_not_contents() {
     );
     assert_ne!(first.bytes()[..64], second.bytes()[..64]);
 }
+
+#[test]
+fn random_ranks_share_their_unsliced_scales_unless_told_to_differ() {
+    let equal_tensors = |mut random: Random| -> Vec<String> {
+        let ranks = random.moe(&Config::tiny(), 0, &Formats::rank_sliced(3.0, 4)).experts.remove(0).ranks;
+        let [first, last] =
+            [&ranks[0], &ranks[3]].map(|mlp| [&mlp.w1, &mlp.w2, &mlp.w3].map(|it| it.tensors()).concat());
+        let equal = first.iter().zip(&last).filter(|(a, b)| a.bytes() == b.bytes() && !a.name().ends_with("mcg"));
+        equal.map(|(_, tensor)| tensor.name().replace("layers.0.ffn.experts.0.", "")).collect()
+    };
+    assert_eq!(equal_tensors(Random::new(0)), ["w1.rank3.suh", "w2.rank3.svh", "w3.rank3.suh"]);
+    assert_eq!(equal_tensors(Random::new(0).with_differing_ranks()), [""; 0]);
+}
