@@ -24,22 +24,31 @@ struct Matrix {
     u32 unused;
 };
 
-__device__ __forceinline__ float4 hadamard(float4 v) {
-    float4 pairs = make_float4(v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w);
-    v = make_float4(pairs.x + pairs.z, pairs.y + pairs.w, pairs.x - pairs.z, pairs.y - pairs.w);
+// Several rows go through each round together, so that one's shuffles hide the wait for another's.
+template <int ROWS> __device__ __forceinline__ void hadamard(float4 (&rows)[ROWS]) {
+#pragma unroll
+    for (float4& v : rows) {
+        float4 pairs = make_float4(v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w);
+        v = scaled(make_float4(pairs.x + pairs.z, pairs.y + pairs.w, pairs.x - pairs.z, pairs.y - pairs.w), HADAMARD_GAIN);
+    }
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
-        float4 other = make_float4(__shfl_xor_sync(ALL_LANES, v.x, distance), __shfl_xor_sync(ALL_LANES, v.y, distance),
-                                   __shfl_xor_sync(ALL_LANES, v.z, distance), __shfl_xor_sync(ALL_LANES, v.w, distance));
-        v = add_scaled(other, v, lane_id() & distance ? -1.0f : 1.0f);
+#pragma unroll
+        for (float4& v : rows) {
+            float4 other = make_float4(__shfl_xor_sync(ALL_LANES, v.x, distance), __shfl_xor_sync(ALL_LANES, v.y, distance),
+                                       __shfl_xor_sync(ALL_LANES, v.z, distance), __shfl_xor_sync(ALL_LANES, v.w, distance));
+            v = add_scaled(other, v, lane_id() & distance ? -1.0f : 1.0f);
+        }
     }
-    return scaled(v, HADAMARD_GAIN);
 }
 
 __device__ __forceinline__ u32 lane_column(u32 group) { return group * GROUP + 4 * lane_id(); }
 
 __device__ __forceinline__ float4 transform_input(float4 x, const Matrix& matrix, u32 column) {
-    return matrix.is_exl3 ? hadamard(mul(x, load4(matrix.suh + column))) : x;
+    if (!matrix.is_exl3) return x;
+    float4 row[1] = {mul(x, load4(matrix.suh + column))};
+    hadamard(row);
+    return row[0];
 }
 
 __device__ __forceinline__ float4 transformed_group(const f16* row, const Matrix& matrix, u32 group) {
@@ -47,23 +56,36 @@ __device__ __forceinline__ float4 transformed_group(const f16* row, const Matrix
     return transform_input(load4_within(row, column, matrix.inputs), matrix, column);
 }
 
-__device__ __forceinline__ float4 transform_output(float4 product, const Matrix& matrix, u32 column) {
-    if (!matrix.is_exl3) return scaled(product, matrix.gain);
-    float4 scales = load4(matrix.svh + column);
-    return mul(hadamard(product), scales);
+template <int ROWS> __device__ __forceinline__ void transform_outputs(float4 (&products)[ROWS], const Matrix& matrix, u32 column) {
+    float4 scales = matrix.is_exl3 ? load4(matrix.svh + column) : splat(matrix.gain);
+    if (matrix.is_exl3) hadamard(products);
+#pragma unroll
+    for (float4& product : products) product = mul(product, scales);
 }
 
-// The products of several blocks that each took a share of the inputs, added in a fixed order.
-__device__ __forceinline__ float4 sum_splits(const float* first, u32 splits, u64 stride) {
-    float4 sum = splat(0.0f);
-    // Eight loads go out before the first is needed.
-    for (u32 batch = 0; batch < splits; batch += 8) {
-        float4 parts[8];
+__device__ __forceinline__ float4 transform_output(float4 product, const Matrix& matrix, u32 column) {
+    float4 row[1] = {product};
+    transform_outputs(row, matrix, column);
+    return row[0];
+}
+
+// The products of several blocks that each took a share of the inputs, added in a fixed order. The loads of BATCH
+// splits of every row go out before the first is needed.
+template <int BATCH, int ROWS>
+__device__ __forceinline__ void sum_splits(float4 (&sums)[ROWS], const float* const (&firsts)[ROWS], u32 splits, u64 stride) {
 #pragma unroll
-        for (u32 i = 0; i < 8; i++)
-            parts[i] = batch + i < splits ? load_fresh(reinterpret_cast<const float4*>(first + (batch + i) * stride)) : splat(0.0f);
+    for (float4& sum : sums) sum = splat(0.0f);
+    for (u32 batch = 0; batch < splits; batch += BATCH) {
+        float4 parts[BATCH * ROWS];
 #pragma unroll
-        for (u32 i = 0; i < 8; i++) sum = add(sum, parts[i]);
+        for (u32 i = 0; i < BATCH * ROWS; i++) {
+            u32 split = batch + i / ROWS;
+            parts[i] = split < splits ? load_fresh(reinterpret_cast<const float4*>(firsts[i % ROWS] + split * stride)) : splat(0.0f);
+        }
+#pragma unroll
+        for (u32 i = 0; i < BATCH * ROWS; i++) {
+            float4& sum = sums[i % ROWS];
+            sum = add(sum, parts[i]);
+        }
     }
-    return sum;
 }

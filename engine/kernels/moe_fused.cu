@@ -20,10 +20,10 @@ __global__ void moe_fused_activate(const ActivateArgs args) {
 
     u32 width = args.panels * GROUP, column = lane_column(panel);
     const float* products = args.products + u64(blockIdx.x) * 2 * width + column;
-    float4 raw_gate = sum_splits(products, args.splits, args.split_stride);
-    float4 raw_up = sum_splits(products + width, args.splits, args.split_stride);
-    float4 gate = transform_output(raw_gate, unit.gate, column);
-    float4 up = transform_output(raw_up, unit.up, column);
+    float4 raw[2];
+    sum_splits<4>(raw, {products, products + width}, args.splits, args.split_stride);
+    float4 gate = transform_output(raw[0], unit.gate, column);
+    float4 up = transform_output(raw[1], unit.up, column);
     float4 intermediate = transform_input(activate(gate, up, args.limit, column, unit.gate.outputs), unit.down, column);
     store4(args.intermediate + u64(blockIdx.x) * width + column, intermediate);
 }

@@ -29,8 +29,10 @@ template <class T> __global__ void normalize_rotate(const NormalizeArgs args) {
     bool is_first = vector < args.first.count;
     const Vectors run = is_first ? args.first : args.second;
     if (!is_first) vector -= args.first.count;
-    if (run.weight) prefetch_l2(run.weight + run.width * lane_id() / 32);
-    prefetch_l2(args.frequencies + lane_id());
+    if (blockIdx.x == 0 && vector == 0) {
+        if (run.weight) prefetch_l2(run.weight + run.width * lane_id() / 32);
+        prefetch_l2(args.frequencies + lane_id());
+    }
     await_inputs();
     if (vector >= run.count) return;
 
@@ -40,7 +42,7 @@ template <class T> __global__ void normalize_rotate(const NormalizeArgs args) {
     float factor = 1.0f;
     if (run.is_normalized) {
         float squares = 0.0f;
-#pragma unroll 4
+#pragma unroll 8
         for (u32 column = 4 * lane_id(); column < run.width; column += 128) squares += sum_of_squares(load4(input + column));
         factor = rsqrtf(warp_sum(squares) / float(run.width) + args.epsilon);
     }

@@ -45,7 +45,7 @@ __device__ __forceinline__ u32 choose_by_score(const RouterArgs& args, const flo
 
 // Grid: (tokens). All warps score the experts, and the first goes on alone.
 __global__ void route(const RouterArgs args) {
-    if (args.bias) prefetch_bytes(args.bias, args.experts * sizeof(float));
+    if (args.bias && blockIdx.x == 0) prefetch_bytes(args.bias, args.experts * sizeof(float));
     await_inputs();
     const float* logits = args.logits + u64(blockIdx.x) * args.experts;
     u32 choice = min(lane_id(), args.top_k - 1);

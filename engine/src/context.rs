@@ -177,9 +177,9 @@ impl Shape {
         Self { grid: [x, y, 1], threads, shared: 0 }
     }
 
-    /// `items` warps for each `x`, in blocks of up to four.
+    /// `items` warps for each `x`, in blocks of up to eight.
     pub fn of_warps(x: usize, items: usize) -> Self {
-        Self::new(x, items.div_ceil(4), 32 * items.min(4))
+        Self::new(x, items.div_ceil(8), 32 * items.min(8))
     }
 
     pub fn with_shared(self, shared: usize) -> Self {

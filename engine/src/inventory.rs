@@ -24,15 +24,15 @@ pub fn every_kernel() -> Vec<Entry> {
         entry(kernel, shape.threads, shape.shared)
     };
     let mut entries = vec![
-        entry(linear::transform_kernel(), 128, 0),
+        entry(linear::transform_kernel(), 256, 0),
         entry(router::kernel(), 256, 4 << 10),
         entry(dispatch_kernel("moe_plan"), 1024, 33 << 10),
-        entry(dispatch_kernel("moe_gather"), 128, 0),
+        entry(dispatch_kernel("moe_gather"), 256, 0),
         entry(dispatch_kernel("moe_combine"), 256, 0),
-        entry(Arm::Fused.activate_kernel(), 128, 0),
-        entry(Arm::PerExpert.activate_kernel(), 128, 0),
-        entry(normalize::kernel::<f16>(), 128, 0),
-        entry(normalize::kernel::<f32>(), 128, 0),
+        entry(Arm::Fused.activate_kernel(), 256, 0),
+        entry(Arm::PerExpert.activate_kernel(), 256, 0),
+        entry(normalize::kernel::<f16>(), 256, 0),
+        entry(normalize::kernel::<f32>(), 256, 0),
         entry(compressor::kernel(), 128, 0),
         entry(remember::kernel(), 256, 0),
         entry(indexer::score_kernel(16), 256, 0),

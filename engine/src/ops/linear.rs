@@ -146,7 +146,7 @@ impl Linears {
             input_pitch: input.pitch as u32,
             rows: rows as u32,
         };
-        context.launch(&transform_kernel(), Shape::new((rows * self.groups).div_ceil(4), layers, 128), &args)?;
+        context.launch(&transform_kernel(), Shape::new((rows * self.groups).div_ceil(8), layers, 256), &args)?;
         Ok(transformed)
     }
 }

@@ -48,7 +48,8 @@ impl Tile {
     /// Into how many shares to cut `groups`, so that `tiles` blocks of each fill the card evenly.
     pub fn splits(self, tiles: usize, groups: usize, tuning: &Tuning) -> usize {
         // In units of one block's time for one group. A multiprocessor is no quicker with fewer blocks than fill it.
-        let (filling, start_up, per_split) = if self.rows() <= 16 { (3.0, 0.5, 0.04) } else { (1.5, 2.0, 0.5) };
+        let (filling, start_up, per_split) =
+            if self.rows() <= 16 { (2.5, 0.5, 0.01 * self.rows().max(4) as f64) } else { (1.5, 2.0, 0.5) };
         let cost = |splits: &usize| {
             let queued = (tiles * splits).div_ceil(tuning.multiprocessors) as f64;
             queued.max(filling) * (groups.div_ceil(*splits) as f64 + start_up) + per_split * (splits - 1) as f64
