@@ -5,10 +5,11 @@ use exl3_record::{Deviation, Element, HeatMap, Measurement, Reason};
 
 /// Every tolerance is this many times what rounding to fp16 does to the oracle's own result.
 pub(super) const MULTIPLE: f64 = 4.0;
-/// The least tolerance by relative RMS, for results that only f32 sums round.
-const F32_RMS: f64 = 1.0 / 65536.0;
+/// The least tolerance by relative RMS, for results that only f32 sums round. Tensor cores truncate, so their error
+/// grows with the length of a sum: to an estimated 1.3e-5 for 8,192 terms.
+const F32_RMS: f64 = 1.0 / 32768.0;
 /// The least tolerance for one element, as a share of its row's RMS.
-const F32_ELEMENT: f64 = 8.0 * F32_RMS;
+const F32_ELEMENT: f64 = 4.0 * F32_RMS;
 /// The least gap between two scores, as a share of the larger, that counts as more than a tie.
 const F32_TIE: f64 = 16.0 * f32::EPSILON as f64;
 /// The RMS of a narrower row says too little about its scale.

@@ -36,6 +36,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         by_score("logits-near-minus-12", 40, 6, [-12.0, 1.0], [0.0, 1e-3]),
         by_score("logits-near-minus-20", 40, 6, [-21.5, 1.5], [0.0, 1e-5]),
         by_score("logits-near-minus-200", 40, 6, [-200.0, 8.0], [0.0, 0.2]),
+        by_score("logits-near-minus-400", 40, 6, [-400.0, 8.0], [0.0, 0.2]),
         by_score("logits-near-100", 40, 6, [100.0, 8.0], [0.0, 0.2]),
         by_score("logits-far-apart", 12, 6, [-50.0, 80.0], [0.0, 4.0]),
         Case::new("ties", ties),

@@ -1,5 +1,6 @@
 //! The `lab` binary, run as a user runs it.
 
+mod built_in;
 mod examples;
 mod matrix;
 mod sandbox;

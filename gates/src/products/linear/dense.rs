@@ -37,6 +37,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
             case("split", Scenario { inputs: 384, splitting: SPLIT, ..base(&rows) }),
             case("bias", Scenario { change: add_bias, half_output: true, layers: with_f32, ..base(&rows) }),
             case("unaligned", Scenario { inputs: 139, layers: unaligned, gap: 6, change: add_bias, ..base(&rows) }),
+            case("fp8-subnormals", Scenario { change: keep_smallest_exponents, ..base(&rows) }),
             case("grouped", Scenario { grouped: true, gap: 8, half_output: true, ..base(&rows) }),
             cancellation(&format!("{input}-cancellation"), base(&rows[1..])),
             cancellation(&format!("{input}-cancellation-split"), Scenario { splitting: SPLIT, ..base(&rows[1..]) }),
@@ -51,6 +52,14 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         cases.extend(Scenario::full_size("fp8", Format::Fp8, BF16));
     }
     Ok(cases)
+}
+
+/// Among all FP8 values the subnormal ones weigh too little to be seen.
+fn keep_smallest_exponents(layer: &mut Linear, _: &mut Random) {
+    if let Matrix::Fp8 { weight, .. } = &mut layer.matrix {
+        let bytes = weight.bytes().iter().map(|byte| byte & 0x8F).collect();
+        *weight = Tensor::new(weight.name(), Dtype::F8E4M3, weight.shape(), bytes);
+    }
 }
 
 /// Whole numbers whose sum climbs past 400,000 over the first half of the inputs, and falls back over the second.
