@@ -160,7 +160,11 @@ fn compress(trial: &mut Trial, shape: Shape, steps: &Steps) -> Result<()> {
     let operation = Compressors::load(&device, &weights.iter().collect::<Vec<_>>(), config.rms_norm_eps as f32)?;
     let (context, rope) = (trial.context(1)?, Rope::load(&device, &config, true)?);
 
-    let pages_of = |&width: &usize| Pages::new(trial, PoolShape { ratio, width, place, dirt }, steps.concat());
+    let pages_of = |&width: &usize| {
+        // A far pool takes 8 GiB of a GPU, so there is only one.
+        let place = if width == HEAD_WIDTH { place } else { Place::Start };
+        Pages::new(trial, PoolShape { ratio, width, place, dirt }, steps.concat())
+    };
     let pages = widths.iter().map(pages_of).collect::<Result<Vec<_>>>()?;
     let pools = [0, 1].map(|index| pages.get(index).map_or(Pool::zeroed(), Pages::pool));
     let mut keys = Kept::<f16>::new(trial, "window", shape.window, HEAD_WIDTH, dirt)?;

@@ -23,7 +23,7 @@ pub const GATE: Gate = Gate {
 const DRAWS: usize = 1500;
 /// The ids that can be drawn, in both warps of a block, and their probabilities.
 const LIKELY: [(usize, f64); 5] = [(0, 0.1), (1, 0.45), (33, 0.05), (64, 0.25), (512, 0.15)];
-/// With four degrees of freedom, a right sampler passes this once in 10⁷ runs.
+/// With four degrees of freedom, a right sampler exceeds this once in 10⁷ runs.
 const CHI_SQUARED_LIMIT: f64 = 38.3;
 
 fn cases(_: &Setup) -> Result<Vec<Case>> {
