@@ -186,6 +186,12 @@ impl Checkpoint {
         self.weights_for(&self.config()?)
     }
 
+    /// The model as the headers give it, to be sized up. Its files are not mapped, so its tensors must not be read.
+    pub fn outline(&self) -> Result<Weights> {
+        let mut loader = Loader::new(self);
+        loader.model(&self.config()?).filter(|_| loader.problems.is_empty()).ok_or(Error { problems: loader.problems })
+    }
+
     /// As [`Self::weights`], with a config from elsewhere.
     pub fn weights_for(&self, config: &Config) -> Result<Weights> {
         Loader::load(self, |loader| loader.model(config))

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::error::lossy_path;
 use crate::load::Loader;
-use crate::{Checkpoint, Config, Dtype, Marker, Problem, Tensor};
+use crate::{Checkpoint, Config, Dtype, Marker, Problem, Tensor, Weights};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
@@ -50,6 +50,9 @@ pub struct Summary {
     /// Largest first.
     pub storage: Vec<Storage>,
     pub problems: Vec<Problem>,
+    /// As [`Checkpoint::outline`] gives it.
+    #[serde(skip)]
+    pub outline: Option<Weights>,
 }
 
 impl Summary {
@@ -62,9 +65,9 @@ impl Summary {
         let mut problems = std::mem::take(&mut checkpoint.problems);
         let config = checkpoint.config().map_err(|error| problems.extend(error.problems)).ok();
         let mut loader = Loader::new(&checkpoint);
-        match &config {
-            Some(config) => drop(loader.model(config)),
-            None => checkpoint.exl3_layers().into_iter().for_each(|layer| drop(loader.stored_linear(layer))),
+        let outline = config.as_ref().and_then(|config| loader.model(config));
+        if config.is_none() {
+            checkpoint.exl3_layers().into_iter().for_each(|layer| drop(loader.stored_linear(layer)));
         }
         problems.append(&mut loader.problems);
         let taken: Vec<&Tensor> = loader.taken.iter().map(|&(tensor, _)| tensor).collect();
@@ -80,6 +83,7 @@ impl Summary {
             config,
             storage: storage(&checkpoint, &taken),
             problems,
+            outline,
         }
     }
 }

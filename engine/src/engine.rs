@@ -127,12 +127,8 @@ impl Engine {
         progress: impl FnMut(usize, usize),
     ) -> Result<Self> {
         let config = weights.config.clone();
-        limits::check(&config)?;
+        limits::check_fit(device, weights, settings)?;
         let capacity = limits::capacity(settings)?;
-        let (needed, free) = (limits::Footprint::of(weights, settings)?.total(), device.memory()?.free);
-        if needed > free {
-            return Err(Error::Memory { needed, free });
-        }
         let table_pitch = capacity.pages.min(config.max_position_embeddings.div_ceil(PAGE_TOKENS));
         Ok(Self {
             model: Model::load(device, weights, capacity, progress)?,

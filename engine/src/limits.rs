@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use exl3_checkpoint::{Config, Layer, Linear, Mlp, Weights};
+use exl3_device::Device;
 
 use crate::cache::{Capacity, LayerCache, PAGE_TOKENS};
 use crate::matrix::{GROUP, Stored};
@@ -18,6 +19,12 @@ const LARGEST_POOL: usize = 1 << 30;
 
 /// Refuses a model that the kernels cannot compute, naming every key that stands in the way.
 pub fn check(config: &Config) -> Result<()> {
+    let problems = exceeded(config);
+    if problems.is_empty() { Ok(()) } else { Err(Error::Unsupported(format!("config.json: {}", problems.join("; ")))) }
+}
+
+/// A sentence for each limit that the model passes.
+pub fn exceeded(config: &Config) -> Vec<String> {
     let limits: [(&str, usize, RangeInclusive<usize>, usize); 13] = [
         ("head_dim", config.head_dim, HEAD_WIDTH..=HEAD_WIDTH, 1),
         ("qk_rope_head_dim", config.qk_rope_head_dim, ROPE_WIDTH..=ROPE_WIDTH, 1),
@@ -43,8 +50,7 @@ pub fn check(config: &Config) -> Result<()> {
         (!range.contains(&value) || value % multiple != 0)
             .then(|| format!("{key} is {value}, and the engine takes {allowed}"))
     };
-    let problems: Vec<String> = limits.into_iter().filter_map(describe).collect();
-    if problems.is_empty() { Ok(()) } else { Err(Error::Unsupported(format!("config.json: {}", problems.join("; ")))) }
+    limits.into_iter().filter_map(describe).collect()
 }
 
 pub(crate) fn capacity(settings: &Settings) -> Result<Capacity> {
@@ -57,6 +63,13 @@ pub(crate) fn capacity(settings: &Settings) -> Result<Capacity> {
         }
     }
     Ok(Capacity { pages: context.div_ceil(PAGE_TOKENS), sequences })
+}
+
+/// Refuses a model that the kernels cannot compute or the device cannot hold. No tensor is read.
+pub fn check_fit(device: &Device, weights: &Weights, settings: &Settings) -> Result<()> {
+    check(&weights.config)?;
+    let (needed, free) = (Footprint::of(weights, settings)?.total(), device.memory()?.free);
+    if needed > free { Err(Error::Memory { needed, free }) } else { Ok(()) }
 }
 
 /// Whether `tokens` can follow `start` others.

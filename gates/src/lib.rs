@@ -1,5 +1,6 @@
 //! Internal: cases, comparisons and tolerances, engine against oracle. See `docs/gates.md`.
 
+pub mod check;
 pub mod harness;
 mod layer;
 mod model;

@@ -41,7 +41,7 @@ pub fn describe(choice: DeviceChoice, own_compiler: bool) -> Result<Device> {
     Ok(recorded(&info.with_context(|| format!("--device {choice}"))?))
 }
 
-fn recorded(info: &Info) -> Device {
+pub fn recorded(info: &Info) -> Device {
     let kind = if info.kind == Kind::Cpu { DeviceKind::Cpu } else { DeviceKind::Cuda };
     let arch = info.arch.map_or(std::env::consts::ARCH.to_owned(), |arch| format!("sm_{arch}"));
     Device { kind, name: if kind == DeviceKind::Cpu { "host".to_owned() } else { info.name.clone() }, arch: Some(arch) }

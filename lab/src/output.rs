@@ -26,6 +26,17 @@ impl Output {
         Self { exit, ..self }
     }
 
+    /// The same output with another text.
+    pub fn saying(self, text: String) -> Self {
+        Self { text, ..self }
+    }
+
+    /// The same output with one more key in its JSON.
+    pub fn with(mut self, key: &str, value: Value) -> Self {
+        self.json[key] = value;
+        self
+    }
+
     /// Prints the error with its causes on standard error.
     pub fn failure(error: &anyhow::Error) -> Self {
         let message = format!("{error:#}");

@@ -69,7 +69,6 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
     ensure!(!given.full_size || device.kind == DeviceKind::Cuda, "--full-size needs a GPU, and the device is {device}");
     let checkpoint =
         given.checkpoint.map(|dir| dir.canonicalize().with_context(|| format!("--checkpoint {}", dir.display())));
-    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
     let options = Options {
         seed: given.seed,
         full_size: given.full_size,
@@ -80,10 +79,16 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
         memory_limit: given.memory_limit,
         max_time: given.max_time,
         resume: given.resume,
-        command: std::iter::once("lab".to_owned()).chain(words).collect(),
+        command: command(),
         ..Options::new(shared.device, device, run_folder(shared))
     };
     present(&exl3_runner::run(&project, selection, &options)?, &options.out, project.source_folder())
+}
+
+/// The words of this command, for its record.
+pub fn command() -> Vec<String> {
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    std::iter::once("lab".to_owned()).chain(words).collect()
 }
 
 /// The output of a command whose report is in `folder`. Its file names are relative to `sources`.

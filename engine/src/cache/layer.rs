@@ -87,6 +87,11 @@ impl LayerCache {
         self.projected.as_ref().map(|(rings, block)| Recent::new(step, rings.ptr(), block.rows, block.width))
     }
 
+    /// The pools' memory, page after page.
+    pub fn entries(&self) -> impl Iterator<Item = &Buffer<f16>> {
+        self.pools.iter().map(|(entries, _)| entries)
+    }
+
     /// The compressor's pool and the indexer's.
     pub fn pools(&self, tables: View<u32>) -> [Option<Pool>; 2] {
         let pool = |(entries, block): &(Buffer<f16>, Block)| {

@@ -67,7 +67,7 @@ pub(super) fn within(name: &str, actual: &Rows, expected: &Rows, tolerance: f64)
 }
 
 /// Holds each token's choice to within rounding of a tie, by the oracle's scores without and with rounding.
-pub(super) fn near_tie(name: &str, exact: &Selection, rounded: &Selection, chosen: &[Vec<usize>]) -> Measurement {
+pub(crate) fn near_tie(name: &str, exact: &Selection, rounded: &Selection, chosen: &[Vec<usize>]) -> Measurement {
     if chosen.len() != exact.chosen.len() {
         let detail = format!("{} tokens have a choice, and {} should", chosen.len(), exact.chosen.len());
         return Measurement::red(name, Reason::Numeric, detail);

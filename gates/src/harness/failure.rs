@@ -14,7 +14,7 @@ pub fn require(holds: bool, reason: Reason, detail: impl FnOnce() -> String) -> 
 }
 
 /// An error that a kernel caused is red. Any other means that the case did not run. `Err` is a compiler's log.
-pub(super) fn measure(case: &str, error: &anyhow::Error) -> Result<Measurement, String> {
+pub(crate) fn measure(case: &str, error: &anyhow::Error) -> Result<Measurement, String> {
     use exl3_device::Error as Device;
     use exl3_engine::Error as Engine;
     let device = match error.downcast_ref() {

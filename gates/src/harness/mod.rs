@@ -2,8 +2,8 @@
 
 mod cache;
 mod case;
-mod compare;
-mod failure;
+pub(crate) mod compare;
+pub(crate) mod failure;
 mod saved;
 mod session;
 mod ties;

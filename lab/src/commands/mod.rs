@@ -2,6 +2,7 @@
 //! `pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output>`. An `Err` is exit code 1.
 
 mod bench;
+mod check;
 mod clean;
 mod compile;
 mod completions;
@@ -52,6 +53,7 @@ commands! {
     }
     "Models" {
         Run => run,
+        Check => check,
         Dequant => dequant,
         Bench => bench,
     }

@@ -81,7 +81,6 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let prompts: Vec<Vec<u32>> = prompts.collect::<anyhow::Result<_>>()?;
     limits::check_tokens(&config, 0, &prompts[0], args.sampling())?;
     args.logits.as_deref().map(|path| check_writable(path, &checkpoint)).transpose()?;
-    let weights = checkpoint.weights()?;
 
     let streams = !shared.json && prompts.len() == 1;
     let mut streamer = tokenizer.as_ref().filter(|_| streams).map(Tokenizer::streamer);
@@ -92,8 +91,8 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
         if stream(&piece) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
     let (generated, speed) = match shared.device {
-        DeviceChoice::Oracle => by_oracle(&args, &weights, &prompts, &mut on_token)?,
-        choice => by_engine(&args, choice, &weights, &prompts, &mut on_token)?,
+        DeviceChoice::Oracle => by_oracle(&args, &checkpoint.weights()?, &prompts, &mut on_token)?,
+        choice => by_engine(&args, choice, &checkpoint, &prompts, &mut on_token)?,
     };
     if let Some(path) = &args.logits {
         let rows = &generated[0].logits;
@@ -141,19 +140,24 @@ fn check_writable(path: &Path, checkpoint: &Checkpoint) -> anyhow::Result<()> {
 fn by_engine(
     args: &Args,
     choice: DeviceChoice,
-    weights: &Weights,
+    checkpoint: &Checkpoint,
     prompts: &[Vec<u32>],
     on_token: OnToken,
 ) -> anyhow::Result<(Vec<Generated>, Speed)> {
-    let longest = weights.config.max_position_embeddings;
+    let outline = checkpoint.outline()?;
+    let longest = outline.config.max_position_embeddings;
     let room =
         |prompt: &Vec<u32>| prompt.len().saturating_add(args.max_tokens).min(longest).next_multiple_of(PAGE_TOKENS);
     let mut settings = Settings::default();
     (settings.context, settings.sequences, settings.chunk) =
         (prompts.iter().map(room).sum(), prompts.len(), args.chunk);
     let device = Device::open(built_in::target(choice)?, exl3_engine::kernel_source(), Options::default())?;
+    // Before any tensor is read, which takes a while in a large checkpoint.
+    limits::check_fit(&device, &outline, &settings).with_context(|| args.checkpoint.display().to_string())?;
+    drop(outline);
+    let weights = checkpoint.weights()?;
     let mut loading = Progress::new("Loading layers");
-    let engine = Engine::from_weights(&device, weights, &settings, |done, total| loading.show(done, total));
+    let engine = Engine::from_weights(&device, &weights, &settings, |done, total| loading.show(done, total));
     let mut engine = engine.with_context(|| args.checkpoint.display().to_string())?;
 
     let mut requests: Vec<Request> = prompts.iter().map(|prompt| Request::new(prompt, args.max_tokens)).collect();

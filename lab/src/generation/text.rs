@@ -20,6 +20,11 @@ pub struct Tokenizer(tokenizers::Tokenizer);
 
 impl Tokenizer {
     pub fn read(path: &Path) -> anyhow::Result<Self> {
+        Self::parse(path).with_context(|| path.display().to_string())
+    }
+
+    /// Errors do not name the file.
+    pub fn parse(path: &Path) -> anyhow::Result<Self> {
         let parse = |text: String| {
             ensure!(
                 !text.starts_with("version https://git-lfs"),
@@ -27,7 +32,7 @@ impl Tokenizer {
             );
             text.parse::<tokenizers::Tokenizer>().map_err(|error| anyhow!("is not a tokenizer: {error}"))
         };
-        let mut tokenizer = read_text(path).and_then(parse).with_context(|| path.display().to_string())?;
+        let mut tokenizer = read_text(path).and_then(parse)?;
         // DeepSeek's file carries training settings that would pad or cut a prompt.
         tokenizer.with_padding(None).with_truncation(None).map_err(|error| anyhow!(error))?;
         Ok(Self(tokenizer))

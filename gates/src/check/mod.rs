@@ -1,0 +1,60 @@
+//! `lab check`: engine against oracle on a checkpoint's own weights, one layer at a time.
+//!
+//! The engine takes every token through the model. For each operation the oracle is given the very input that the engine
+//! had, so an error shows where it is made; and it computes only a few positions, which makes a large model affordable.
+
+mod attention;
+mod experts;
+mod findings;
+mod fit;
+mod pass;
+mod plan;
+mod streams;
+
+use exl3_checkpoint::{Tensor, Weights};
+use exl3_device::Device;
+use exl3_record::{Baseline, Gate, Measurement, Scope, Status};
+
+use self::findings::Findings;
+pub use self::fit::Fit;
+use self::pass::Pass;
+pub use self::plan::{MOST_TOKENS, Plan};
+use self::streams::Streams;
+use crate::harness::Result;
+
+/// Checks the token table, each layer and the head, and hands each part's record to `report` as it is made.
+///
+/// After an overflow, a fault or a wrong choice there is nothing sound to go on from, and later parts are not run.
+pub fn run(device: &Device, weights: &Weights, plan: &Plan, report: &mut dyn FnMut(Gate) -> Result<()>) -> Result<()> {
+    let pass = Pass::new(device, &weights.config, plan)?;
+    let (mut streams, mut ended_at) = (Streams::new(&pass)?, None);
+    let mut part = |name: String, work: &mut dyn FnMut(&mut Findings) -> Result<()>| {
+        let baseline = match &ended_at {
+            Some(earlier) => Baseline::not_run(format!("the check ended at {earlier}")),
+            None => {
+                let (cases, is_whole) = Findings::of(&name, work)?;
+                ended_at = cases.last().filter(|_| !is_whole).map(|case| case.name.clone());
+                Baseline::from_cases(cases)
+            }
+        };
+        report(Gate { baseline, ..Gate::new(name, Scope::Gate) })
+    };
+
+    part("embed".into(), &mut |findings| streams.embed(findings, weights))?;
+    for (index, layer) in weights.layers.iter().enumerate() {
+        let name = |part: &str| format!("layers.{index}.{part}");
+        part(format!("layers.{index}"), &mut |findings| {
+            let x = streams.collapse(findings, &name("hc_attn"), &layer.hc_attn, &layer.attn_norm)?;
+            streams.add(attention::check(&pass, findings, index, &layer.attn, &x)?)?;
+            let x = streams.collapse(findings, &name("hc_ffn"), &layer.hc_ffn, &layer.ffn_norm)?;
+            streams.add(experts::check(&pass, findings, index, &layer.ffn, &x)?)
+        })?;
+        layer.tensors().iter().for_each(Tensor::release);
+    }
+    part("head".into(), &mut |findings| streams.head(findings, weights))
+}
+
+/// The earliest operation that is not green.
+pub fn first_divergence(parts: &[Gate]) -> Option<&Measurement> {
+    parts.iter().flat_map(|part| &part.baseline.cases).find(|case| case.status != Status::Green)
+}

@@ -1,0 +1,124 @@
+//! Runs one block of the engine over all the tokens, and keeps what it shows.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, mpsc};
+
+use bytemuck::Pod;
+use exl3_checkpoint::Config;
+use exl3_device::{Buffer, Device};
+use exl3_engine::context::{Context, Scratch};
+use exl3_engine::observer::{Observation, Stage, Values};
+use exl3_engine::step::{Row, Step};
+use exl3_oracle::Rows;
+
+use super::plan::{Plan, steps};
+use crate::harness::Result;
+
+/// An operation's output, by position.
+#[derive(Default)]
+pub struct Output(BTreeMap<usize, Vec<f64>>);
+
+impl Output {
+    pub fn new(positions: impl IntoIterator<Item = usize>, rows: &Rows) -> Self {
+        Self(positions.into_iter().zip(rows.iter().map(<[f64]>::to_vec)).collect())
+    }
+
+    pub fn row(&self, position: usize) -> Option<&[f64]> {
+        self.0.get(&position).map(Vec::as_slice)
+    }
+
+    /// The first `count` values of a row, as ids.
+    pub fn ids(&self, position: usize, count: usize) -> Option<Vec<usize>> {
+        self.row(position).map(|ids| ids.iter().take(count).map(|&id| id as usize).collect())
+    }
+
+    pub fn at(&self, positions: &[usize]) -> Rows {
+        self.rows(positions.iter().filter_map(|position| self.0.get(position)))
+    }
+
+    pub fn all(&self) -> Rows {
+        self.rows(self.0.values())
+    }
+
+    pub fn columns(&self, columns: Range<usize>) -> Self {
+        Self(self.0.iter().map(|(&position, row)| (position, row[columns.clone()].to_vec())).collect())
+    }
+
+    pub fn first_not_finite(&self) -> Option<usize> {
+        self.0.iter().find(|(_, row)| !row.iter().all(|value| value.is_finite())).map(|(&position, _)| position)
+    }
+
+    fn rows<'a>(&self, rows: impl Iterator<Item = &'a Vec<f64>>) -> Rows {
+        Rows::new(self.0.values().next().map_or(1, Vec::len), rows.flatten().copied().collect())
+    }
+
+    fn add<T: Copy + Into<f64>>(&mut self, first: usize, width: usize, values: &[T], keeps: impl Fn(usize) -> bool) {
+        let mut is_sound = true;
+        for (position, row) in (first..).zip(values.chunks(width)) {
+            let is_first_unsound = is_sound && !row.iter().all(|&value| value.into().is_finite());
+            is_sound &= !is_first_unsound;
+            if keeps(position) || is_first_unsound {
+                self.0.insert(position, row.iter().map(|&value| value.into()).collect());
+            }
+        }
+    }
+}
+
+/// The stages within a block.
+#[derive(Default)]
+pub struct Shown(HashMap<Stage, Output>);
+
+impl Shown {
+    pub fn take(&mut self, stage: Stage) -> Output {
+        self.0.remove(&stage).unwrap_or_default()
+    }
+}
+
+pub struct Pass<'a> {
+    pub device: &'a Device,
+    pub config: &'a Config,
+    pub plan: &'a Plan,
+    /// Each with its first position.
+    steps: Vec<(usize, Step)>,
+    _rows: Buffer<Row>,
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(device: &'a Device, config: &'a Config, plan: &'a Plan) -> Result<Self> {
+        let spans = || steps(plan.tokens.len());
+        let rows: Vec<Row> = spans().flat_map(|span| Row::run(0, span.start, &plan.tokens[span])).collect();
+        let on_device = device.upload(&rows)?;
+        let step = |span: Range<usize>| (span.start, Step::new(&rows[span.clone()], on_device.ptr().add(span.start)));
+        Ok(Self { device, config, plan, steps: spans().map(step).collect(), _rows: on_device })
+    }
+
+    /// Calls `block` with each step and its first position. Of stages that no other position reads, only the plan's
+    /// positions are kept, and the first that is not finite.
+    pub fn run<T: Pod + Into<f64>>(
+        &self,
+        block: impl Fn(&Context, &Step, usize) -> exl3_engine::Result<Scratch<T>>,
+    ) -> Result<(Output, Shown)> {
+        let context = Context::new(self.device)?;
+        self.device.rehearse(|| self.steps.iter().try_for_each(|(first, step)| block(&context, step, *first).map(drop)))?;
+
+        let (sender, observations) = mpsc::channel();
+        let context = context.observed_by(Some(Arc::new(Mutex::new(move |seen| drop(sender.send(seen))))));
+        let (mut output, mut shown) = (Output::default(), Shown::default());
+        for &(first, step) in &self.steps {
+            let values = block(&context, &step, first)?.read()?;
+            output.add(first, values.len() / step.count, &values, |_| true);
+            for Observation { stage, width, values, .. } in observations.try_iter() {
+                let keeps = |position| match stage {
+                    Stage::Projected | Stage::Keys | Stage::ExpertIds => true,
+                    _ => self.plan.positions.contains(&position),
+                };
+                match values {
+                    Values::Floats(values) => shown.0.entry(stage).or_default().add(first, width, &values, keeps),
+                    Values::Integers(values) => shown.0.entry(stage).or_default().add(first, width, &values, keeps),
+                }
+            }
+        }
+        Ok((output, shown))
+    }
+}
