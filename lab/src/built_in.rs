@@ -1,11 +1,14 @@
 //! Where the runner meets the gates, the engine and the device.
 
-use anyhow::{Context, Result, bail};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use exl3_checkpoint::Checkpoint;
 use exl3_device::{Info, Kind, Source, Target};
 use exl3_gates::harness::{Gate, Report, Session, Setup};
 use exl3_record::{Device, DeviceKind};
 use exl3_runner::protocol::{Event, Kernel, Request};
-use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Project};
+use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Project, Selection};
 
 /// The built-in gates with their kernel source and their catalogue of mutants.
 pub fn project() -> Result<Project> {
@@ -21,6 +24,17 @@ pub fn project() -> Result<Project> {
         worker_arguments: vec!["worker".into()],
     };
     Project::built_in(built_in, exl3_mutants::catalogue()?)
+}
+
+/// Refuses a `--checkpoint` before any gate starts. The linear gate alone takes files of any architecture.
+pub fn admit(path: &Path, selection: &Selection) -> Result<()> {
+    let checkpoint = Checkpoint::open(path)?;
+    if !matches!(selection, Selection::Gate { name, .. } if name == "exl3-linear") {
+        return Ok(exl3_engine::limits::check(&checkpoint.weights()?.config)?);
+    }
+    let layers = checkpoint.exl3_layers();
+    ensure!(!layers.is_empty(), "{} has no EXL3 layer", path.display());
+    Ok(layers.into_iter().try_for_each(|layer| checkpoint.linear(layer).map(drop))?)
 }
 
 pub fn target(choice: DeviceChoice) -> Result<Target> {

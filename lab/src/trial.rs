@@ -67,6 +67,9 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
         require_arch(&device, arch)?;
     }
     ensure!(!given.full_size || device.kind == DeviceKind::Cuda, "--full-size needs a GPU, and the device is {device}");
+    if let Some(path) = given.checkpoint.as_deref().filter(|_| !Project::is_meant(shared.dir.as_deref())) {
+        built_in::admit(path, selection)?;
+    }
     let checkpoint =
         given.checkpoint.map(|dir| dir.canonicalize().with_context(|| format!("--checkpoint {}", dir.display())));
     let options = Options {

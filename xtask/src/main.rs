@@ -10,6 +10,7 @@ mod overhead;
 mod release;
 mod schema;
 mod screenshot;
+mod tiny_endings;
 mod tiny_sliced;
 
 use std::path::Path;
@@ -28,6 +29,7 @@ enum Chore {
     Release(release::Args),
     Fuzz(fuzz::Args),
     HeaderPass(header_pass::Args),
+    TinyEndings(tiny_endings::Args),
     TinySliced(tiny_sliced::Args),
     Schema(schema::Args),
     Screenshot(screenshot::Args),
@@ -36,7 +38,10 @@ enum Chore {
 fn main() -> anyhow::Result<()> {
     let chore = Chore::parse();
     let sh = Shell::new()?;
-    sh.change_dir(root());
+    // A binary that was copied to another machine is run from the root there.
+    if !sh.path_exists("xtask/Cargo.toml") {
+        sh.change_dir(root());
+    }
     match chore {
         Chore::Aarch64(args) => aarch64::run(&sh, args),
         Chore::InstallCheck(args) => install_check::run(&sh, args),
@@ -45,6 +50,7 @@ fn main() -> anyhow::Result<()> {
         Chore::Release(args) => release::run(&sh, args),
         Chore::Fuzz(args) => fuzz::run(&sh, args),
         Chore::HeaderPass(args) => header_pass::run(&sh, args),
+        Chore::TinyEndings(args) => tiny_endings::run(&sh, args),
         Chore::TinySliced(args) => tiny_sliced::run(&sh, args),
         Chore::Schema(args) => schema::run(&sh, args),
         Chore::Screenshot(args) => screenshot::run(&sh, args),

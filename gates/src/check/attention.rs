@@ -7,7 +7,7 @@ use exl3_engine::context::View;
 use exl3_engine::model;
 use exl3_engine::observer::Stage;
 use exl3_oracle::attention::{self, Keys};
-use exl3_oracle::{Rotary, Rounding, Rows, Selection, compressor, indexer, linear, norm};
+use exl3_oracle::{Rotary, Rows, Selection, compressor, indexer, linear, norm};
 use half::f16;
 
 use super::findings::{Findings, unbounded, wide};
@@ -93,7 +93,8 @@ impl Stages<'_> {
     /// Returns the engine's entries.
     fn entries(&mut self, weights: &Compressor, pool: &Buffer<f16>) -> Result<Rows> {
         let (values, gates) = (self.projection(&weights.wkv)?.all(), self.projection(&weights.wgate)?.all());
-        let closing: Vec<usize> = self.every_position().chunks_exact(weights.ratio).map(|it| it[it.len() - 1]).collect();
+        let closing: Vec<usize> =
+            self.every_position().chunks_exact(weights.ratio).map(|it| it[it.len() - 1]).collect();
         if closing.is_empty() {
             return Ok(Rows::zeros(0, weights.width));
         }
@@ -120,7 +121,13 @@ impl Stages<'_> {
     }
 
     /// The entries that the engine attended to, at the plan's positions.
-    fn chosen(&mut self, shown: &Output, queries: &Output, latent: &Rows, keys: Option<&Rows>) -> Result<Vec<Vec<usize>>> {
+    fn chosen(
+        &mut self,
+        shown: &Output,
+        queries: &Output,
+        latent: &Rows,
+        keys: Option<&Rows>,
+    ) -> Result<Vec<Vec<usize>>> {
         let (config, positions) = (self.pass.config, &self.pass.plan.positions);
         let seen = |position: usize| self.weights.compressor.as_ref().map_or(0, |it| (position + 1) / it.ratio);
         let every = |position: usize| Vec::from_iter(0..seen(position));

@@ -57,7 +57,13 @@ pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Moe, 
 }
 
 /// Returns the engine's expert ids and their weights.
-fn router(pass: &Pass, findings: &mut Findings, weights: &Moe, x: &Output, shown: &mut Shown) -> Result<(Output, Output)> {
+fn router(
+    pass: &Pass,
+    findings: &mut Findings,
+    weights: &Moe,
+    x: &Output,
+    shown: &mut Shown,
+) -> Result<(Output, Output)> {
     let (positions, name) = (&pass.plan.positions, &weights.gate.name);
     let [logits, ids, shares] = [Stage::RouterLogits, Stage::ExpertIds, Stage::ExpertWeights].map(|it| shown.take(it));
     findings.compare(name, &logits, positions, |rounding| wide(&weights.gate, &x.at(positions), rounding))?;

@@ -100,7 +100,8 @@ impl<'a> Pass<'a> {
         block: impl Fn(&Context, &Step, usize) -> exl3_engine::Result<Scratch<T>>,
     ) -> Result<(Output, Shown)> {
         let context = Context::new(self.device)?;
-        self.device.rehearse(|| self.steps.iter().try_for_each(|(first, step)| block(&context, step, *first).map(drop)))?;
+        self.device
+            .rehearse(|| self.steps.iter().try_for_each(|(first, step)| block(&context, step, *first).map(drop)))?;
 
         let (sender, observations) = mpsc::channel();
         let context = context.observed_by(Some(Arc::new(Mutex::new(move |seen| drop(sender.send(seen))))));

@@ -1,10 +1,14 @@
 //! The `lab` binary, run as a user runs it.
 
 mod built_in;
+mod check;
 mod dequant;
 mod examples;
 mod matrix;
+mod models;
+mod run;
 mod sandbox;
 mod scratch;
 mod traps;
 mod usage;
+mod variants;

@@ -191,7 +191,7 @@ impl Manifest {
     }
 
     /// Whether each waiver matches a mutant is for the planner to check, which knows the automatic ones.
-    pub(crate) fn add_waivers(&mut self, file: &str, bytes: &[u8]) -> Result<(), ManifestError> {
+    pub fn add_waivers(&mut self, file: &str, bytes: &[u8]) -> Result<(), ManifestError> {
         let document = Document::decode(file, bytes)?;
         for table in document.parse::<WaiverFile>()?.waiver {
             let (at, mutant) = (table.mutant.span().start, table.mutant.into_inner());

@@ -1,13 +1,18 @@
 //! A seeded mutation fuzzer. Input number N of a parser depends only on the seed, so a panic can be made again.
 
+mod checkpoints;
 mod mutate;
 mod parsers;
 
+use std::hint::black_box;
+use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use exl3_checkpoint::random::Random;
+use rayon::prelude::*;
 use xshell::Shell;
 
 /// Accepted inputs are mutated further, which leads deeper than one step from a sample does.
@@ -21,6 +26,9 @@ pub struct Args {
     seconds: u64,
     #[arg(long, default_value_t = 0)]
     seed: u64,
+    /// Parsers at a time
+    #[arg(short, long, default_value = "1")]
+    jobs: NonZeroUsize,
     /// Only these parsers
     names: Vec<String>,
 }
@@ -34,7 +42,12 @@ struct Parser {
     accepts: Box<Accepts>,
 }
 
-type Accepts = dyn Fn(&[u8]) -> bool;
+type Accepts = dyn Fn(&[u8]) -> bool + Sync;
+
+/// An error's message is part of what must not panic.
+fn shown<T>(result: Result<T, impl ToString>) -> bool {
+    black_box(result.map_err(|error| error.to_string())).is_ok()
+}
 
 pub fn run(sh: &Shell, args: Args) -> anyhow::Result<()> {
     let parsers = parsers::all();
@@ -42,12 +55,16 @@ pub fn run(sh: &Shell, args: Args) -> anyhow::Result<()> {
     for name in &args.names {
         ensure!(known.contains(&name.as_str()), "no parser {name}; there are {}", known.join(", "));
     }
-    let mut chosen =
-        parsers.iter().filter(|parser| args.names.is_empty() || args.names.iter().any(|n| n == parser.name));
-    chosen.try_for_each(|parser| fuzz(sh, parser, &args))
+    let is_chosen = |parser: &&Parser| args.names.is_empty() || args.names.iter().any(|name| name == parser.name);
+    let (chosen, folder) = (Vec::from_iter(parsers.iter().filter(is_chosen)), sh.current_dir().join("target/fuzz"));
+    let failure = |parser: &&Parser| fuzz(&folder, parser, &args).err().map(|error| format!("{error:#}"));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(args.jobs.get()).build()?;
+    let failures: Vec<String> = pool.install(|| chosen.par_iter().with_max_len(1).filter_map(failure).collect());
+    ensure!(failures.is_empty(), "{}", failures.join("\n"));
+    Ok(())
 }
 
-fn fuzz(sh: &Shell, Parser { name, samples, accepts }: &Parser, args: &Args) -> anyhow::Result<()> {
+fn fuzz(folder: &Path, Parser { name, samples, accepts }: &Parser, args: &Args) -> anyhow::Result<()> {
     ensure!(samples.iter().all(|sample| accepts(sample)), "{name} refuses one of its own samples");
     let (mut random, mut corpus) = (Random::new(args.seed), samples.clone());
     let (started, mut tried, mut accepted, mut slowest) = (Instant::now(), 0u64, 0u64, Duration::ZERO);
@@ -56,9 +73,9 @@ fn fuzz(sh: &Shell, Parser { name, samples, accepts }: &Parser, args: &Args) -> 
         let input = mutate::mutate(&parents[random.below(parents.len())], &mut random);
         let before = Instant::now();
         let Ok(was_accepted) = catch_unwind(AssertUnwindSafe(|| accepts(&input))) else {
-            let file = format!("target/fuzz/{name}-{}-{tried}", args.seed);
-            sh.write_file(&file, &input)?;
-            bail!("{name} panicked on the input saved as {file}");
+            let file = folder.join(format!("{name}-{}-{tried}", args.seed));
+            std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, &input))?;
+            bail!("{name} panicked on the input saved as {}", file.display());
         };
         slowest = slowest.max(before.elapsed());
         tried += 1;

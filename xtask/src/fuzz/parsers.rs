@@ -1,88 +1,113 @@
-//! The parsers to fuzz, each with its samples.
+//! The parsers of the lab's own files and options, each with its samples.
 
+use std::collections::BTreeMap;
 use std::hint::black_box;
 
-use exl3_checkpoint::random::{Format, Formats, Random};
-use exl3_checkpoint::{Checkpoint, Config, Dtype, Index, Marker, Weights, to_safetensors};
+use exl3_mutants::{DOUBLING, InnerPath, Manifest, Mutant, parse_diff};
+use exl3_record::{Run, Shard, merge};
+use exl3_reports::Report;
+use exl3_runner::{DeviceChoice, parse_duration, parse_size};
 
-use super::Parser;
+use super::{Parser, checkpoints, shown};
+
+const KERNEL: &str = "// A {kernel}.\n__global__ void scale(float* out) {\n    float v = out[0];\n    out[0] = v;\n}\n\
+    template <int N> void other() {\n    puts(\"}\");\n}";
+const DIFF: &str = "diff --git a/k.cu b/k.cu\n--- a/k.cu\n+++ b/k.cu\n@@ -3,3 +3,3 @@ scale\n     float v = out[0];\n\
+    -    out[0] = v;\n+    out[0] = (1 + {eps}) * v;\n }\n@@ -8 +8,2 @@\n-}\n\\ No newline at end of file\n+}\n+\n";
+const MANIFEST: &str = r#"
+build = "make"
+env = { DIR = "{scratch}/ext" }
+[gates.scale]
+run = ["./test", "./other"]
+metric = 'max = (\S+)'
+tolerance = 1e-2
+timeout = 120
+mutants = ["double", "patched"]
+auto = [{ file = "k.cu", functions = ["scale"] }]
+[mutants.double]
+file = "k.cu"
+within = "scale"
+find = "out[0]"
+replace = "(1 + {eps}) * out[0]"
+count = 2
+[mutants.patched]
+patch = "k.diff"
+"#;
 
 pub fn all() -> Vec<Parser> {
-    vec![config(), index(), safetensors(), model()]
+    let mut all = checkpoints::all();
+    all.extend([manifest(), diff(), patcher(), waivers(), record(), prompt_ids(), options()]);
+    all
 }
 
-/// Every accepted config is also used to load a model.
-fn config() -> Parser {
-    let weights = small_model();
-    let samples = [weights.config.to_json(), Config::v4_flash().to_json(), exl3_fixtures::Draft::tiny().config];
-    let mut samples: Vec<Vec<u8>> = samples.iter().map(|json| format!("{json:#}").into()).collect();
-    samples.push(format!("{:#}", exl3_fixtures::variants::transformers_config()).into());
-    let checkpoint = Checkpoint::from_tensors(weights.tensors()).expect("the names are distinct");
-    let accepts = move |bytes: &[u8]| {
-        shown(Config::parse("config.json", bytes).map(|config| shown(checkpoint.weights_for(&config))))
+fn of_text(name: &'static str, samples: &[&str], accepts: impl Fn(&str) -> bool + Sync + 'static) -> Parser {
+    let samples = samples.iter().map(|&sample| sample.into()).collect();
+    Parser { name, samples, accepts: Box::new(move |bytes| accepts(&String::from_utf8_lossy(bytes))) }
+}
+
+fn applies(mutant: &Mutant, kernel: &str) -> bool {
+    let patched = mutant.apply(&BTreeMap::from([("k.cu".to_owned(), kernel.to_owned())]), DOUBLING);
+    shown(patched.map(|patched| (patched.diff(), patched.files.iter().map(|file| file.lines()).collect::<Vec<_>>())))
+}
+
+fn parse_manifest(bytes: &[u8]) -> Result<Manifest, exl3_mutants::ManifestError> {
+    Manifest::parse("lab.toml", bytes, &|_: &InnerPath| Ok(DIFF.into()))
+}
+
+/// The mutants of an accepted manifest are also applied.
+fn manifest() -> Parser {
+    let samples =
+        [MANIFEST, include_str!("../../../examples/cmake/lab.toml"), include_str!("../../../lab/tests/traps/lab.toml")];
+    let apply_all = |manifest: Manifest| manifest.mutants.iter().filter(|mutant| applies(mutant, KERNEL)).count();
+    let accepts = move |bytes: &[u8]| shown(parse_manifest(bytes).map(apply_all));
+    Parser { name: "manifest", samples: samples.map(Vec::from).into(), accepts: Box::new(accepts) }
+}
+
+fn diff() -> Parser {
+    of_text("diff", &[DIFF, &DIFF.replace("a/k.cu", "\"a/k\\056cu\"")], |text| {
+        shown(Mutant::from_diff("patch", text).map(|mutant| applies(&mutant, KERNEL)));
+        shown(parse_diff(text).map(|files| files.iter().map(|file| file.paths()).collect::<Vec<_>>()))
+    })
+}
+
+/// Damaged source, in which `within` must find a function and a diff its place.
+fn patcher() -> Parser {
+    let mutants = parse_manifest(MANIFEST.as_bytes()).expect("the sample is valid").mutants;
+    of_text("patcher", &[KERNEL], move |text| mutants.iter().filter(|mutant| applies(mutant, text)).count() > 0)
+}
+
+fn waivers() -> Parser {
+    let sample =
+        "[[waiver]]\nmutant = \"a\"\nreason = \"why\"\n\n[[waiver]]\nmutant = 'a'\ngate = 'b'\nreason = 'so'\n";
+    let accepts = |bytes: &[u8]| shown(Manifest::default().add_waivers("waivers.toml", bytes));
+    Parser { name: "waivers", samples: vec![sample.into()], accepts: Box::new(accepts) }
+}
+
+/// An accepted record is also merged, compared and rendered.
+fn record() -> Parser {
+    let sample = include_str!("../../../gates/record/tests/record/version-1.json");
+    let earlier = Run::from_json(sample).expect("the sample is valid");
+    of_text("record", &[sample], move |text| {
+        shown(Run::from_json(text).map(|run| {
+            shown(merge(vec![("a".into(), run.clone()), ("b".into(), earlier.clone())]));
+            let report = Report::new(run).compared_with(earlier.clone());
+            black_box([report.html(), report.junit(), report.markdown(), report.terminal(true)]);
+        }))
+    })
+}
+
+/// Our part is the decoding of the text, which prompt files share.
+fn prompt_ids() -> Parser {
+    let utf16 = "\u{FEFF}[0, 34]".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let accepts = |bytes: &[u8]| {
+        exl3_checkpoint::decode_text(bytes).is_ok_and(|text| shown(serde_json::from_str::<Vec<u32>>(&text)))
     };
-    Parser { name: "config", samples, accepts: Box::new(accepts) }
+    Parser { name: "prompt-ids", samples: vec!["\u{FEFF}[0, 34]\r\n".into(), utf16], accepts: Box::new(accepts) }
 }
 
-fn index() -> Parser {
-    let sample = r#"{"metadata": {"total_size": 8},
-        "weight_map": {"a.weight": "model-00001-of-00002.safetensors", "b.suh": "./part/b.safetensors"}}"#;
-    let accepts = |bytes: &[u8]| shown(Index::parse("index.json", bytes).map(|index| index.files().len()));
-    Parser { name: "index", samples: vec![sample.into()], accepts: Box::new(accepts) }
-}
-
-/// Whole files, the header's length included.
-fn safetensors() -> Parser {
-    let samples = [Format::Fp8, Format::Dense(Dtype::Bf16), Format::Exl3 { bits: 1.0, marker: Some(Marker::Mcg) }]
-        .map(|format| to_safetensors(&Random::new(0).linear("layer", 3, 2, format).tensors()).expect("it is small"));
-    Parser { name: "safetensors", samples: samples.into(), accepts: Box::new(|bytes| use_file(bytes.into()).is_some()) }
-}
-
-/// A model's header, always given its right length, so that the damage reaches the loader.
-fn model() -> Parser {
-    let weights = small_model();
-    let file = to_safetensors(&weights.tensors()).expect("it is small");
-    let (length, rest) = file.split_first_chunk().expect("a file starts with its header's length");
-    let (header, data) = rest.split_at(u64::from_le_bytes(*length) as usize);
-    let data = data.to_vec();
-    let accepts = move |header: &[u8]| {
-        let file = [&(header.len() as u64).to_le_bytes(), header, &data].concat();
-        use_file(file).is_some_and(|checkpoint| shown(checkpoint.weights_for(&weights.config)))
-    };
-    Parser { name: "model", samples: vec![header.into()], accepts: Box::new(accepts) }
-}
-
-fn use_file(bytes: Vec<u8>) -> Option<Checkpoint> {
-    let checkpoint = Checkpoint::from_bytes("file", bytes).map_err(|error| black_box(error.to_string())).ok()?;
-    for name in checkpoint.names() {
-        black_box(checkpoint.tensor(name).expect("a listed tensor exists").bytes());
-        if let Some(layer) = name.strip_suffix(".trellis").or(name.strip_suffix(".weight")) {
-            shown(checkpoint.linear(layer));
-        }
-    }
-    Some(checkpoint)
-}
-
-/// An error's message is part of what must not panic.
-fn shown<T>(result: Result<T, impl ToString>) -> bool {
-    black_box(result.map_err(|error| error.to_string())).is_ok()
-}
-
-/// Every kind of tensor, in under 100 kB.
-fn small_model() -> Weights {
-    let config = Config {
-        vocab_size: 5,
-        hidden_size: 4,
-        num_attention_heads: 2,
-        head_dim: 4,
-        qk_rope_head_dim: 2,
-        q_lora_rank: 4,
-        o_lora_rank: 4,
-        index_n_heads: 2,
-        index_head_dim: 4,
-        n_routed_experts: 2,
-        moe_intermediate_size: 256,
-        ..Config::tiny().with_layers(&[4, 128])
-    };
-    Random::new(0).weights(&config, &Formats::rank_sliced(1.0, 2))
+fn options() -> Parser {
+    of_text("options", &["1h30m", "90s", "8G", "cuda:1", "0/4"], |text| {
+        let (device, shard) = (shown(text.parse::<DeviceChoice>()), shown(text.parse::<Shard>()));
+        shown(parse_duration(text)) | shown(parse_size(text)) | device | shard
+    })
 }

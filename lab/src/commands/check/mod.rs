@@ -53,7 +53,9 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     show(&describe(&summary));
     let mut found = json!(summary);
     let Some(outline) = summary.outline.filter(|_| summary.problems.is_empty()) else {
-        return Ok(Output::failure(&exl3_checkpoint::Error { problems: summary.problems }.into()).with("checkpoint", found));
+        return Ok(
+            Output::failure(&exl3_checkpoint::Error { problems: summary.problems }.into()).with("checkpoint", found)
+        );
     };
 
     let source = args.source.read()?;
@@ -65,7 +67,9 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     found["memory"] = json!({"fits": to_run <= free, "to_run": to_run, "to_check": to_check, "free": free});
     let (verdict, needed) = (if to_run <= free { "fits" } else { "does NOT fit" }, size(to_run as u64));
     let (context, on, available) = (args.context, &record.device, size(free as u64));
-    show(&format!("It {verdict} {on}: with {context} tokens of context it needs {needed}, and {available} are free.\n"));
+    show(&format!(
+        "It {verdict} {on}: with {context} tokens of context it needs {needed}, and {available} are free.\n"
+    ));
     if to_check > free {
         let (folder, for_layer) = (summary.folder.display(), size(to_check as u64));
         let error = anyhow!(

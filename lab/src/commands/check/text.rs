@@ -27,7 +27,8 @@ pub fn describe(summary: &Summary) -> String {
     }
     for Storage { format, bits, codebook, matrices, bytes } in &summary.storage {
         let format = codebook.map_or(format.clone(), |codebook| format!("{format}, {bits} bits, {codebook}"));
-        text += &format!("  {format:22} {matrices:7} matrices {:>10}\n", size(*bytes));
+        let noun = if *matrices == 1 { "matrix" } else { "matrices" };
+        text += &format!("  {format:22} {matrices:7} {noun:8} {:>10}\n", size(*bytes));
     }
     text
 }
@@ -59,5 +60,9 @@ pub fn divergence(case: &Measurement) -> String {
         format!("{ratio:.1} times its tolerance; at position {position}, {actual:.4e} should be {expected:.4e}")
     });
     let what = if case.status == Status::Red { "diverges" } else { "could not be compared" };
-    format!("The first operation that {what} is {}: {}.", case.name, by_figures.or(case.detail.clone()).unwrap_or_default())
+    format!(
+        "The first operation that {what} is {}: {}.",
+        case.name,
+        by_figures.or(case.detail.clone()).unwrap_or_default()
+    )
 }
