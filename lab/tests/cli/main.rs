@@ -4,6 +4,7 @@ mod built_in;
 mod check;
 mod dequant;
 mod examples;
+mod forms;
 mod matrix;
 mod models;
 mod run;
