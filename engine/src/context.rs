@@ -1,6 +1,7 @@
 //! What every operation runs with: the device, scratch memory, tuning, and the observer.
 
 use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
@@ -91,13 +92,14 @@ impl<T> Drop for Scratch<T> {
     }
 }
 
-/// Scratch memory is never freed before the context is, so a graph captured in one stays valid while it lives.
+/// After its rehearsal, a context frees no scratch memory, so a graph captured in it stays valid while it lives.
 pub struct Context {
     pub device: Device,
     pub tuning: Tuning,
     observer: Option<Observer>,
     layer: Mutex<usize>,
     spares: Spares,
+    is_rehearsing: AtomicBool,
     arrivals: Buffer<u32>,
 }
 
@@ -109,6 +111,7 @@ impl Context {
             observer: None,
             layer: Mutex::new(0),
             spares: Spares::default(),
+            is_rehearsing: AtomicBool::new(false),
             arrivals: device.zeros(ARRIVAL_COUNTERS)?,
         })
     }
@@ -117,15 +120,32 @@ impl Context {
         Self { observer, ..self }
     }
 
+    /// Compiles `work`'s kernels and sizes its scratch memory, and runs nothing. It must precede any capture.
+    pub fn rehearse(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.observer.is_some() {
+            return Ok(());
+        }
+        self.is_rehearsing.store(true, Relaxed);
+        let outcome = self.device.rehearse(work);
+        self.is_rehearsing.store(false, Relaxed);
+        outcome
+    }
+
     /// Unwritten memory: the smallest spare buffer that is large enough, or a new one of exactly this size.
     pub fn scratch<T: Pod>(&self, rows: usize, width: usize) -> Result<Scratch<T>> {
         let bytes = (rows * width * size_of::<T>()).max(1);
         let mut spares = lock(&self.spares);
         // A small request that took a large buffer would only force another large one.
-        let fits = |&index: &usize| (bytes..=4 * bytes).contains(&spares[index].len());
+        let serves = |buffer: usize, request: usize| (request..=3 * request).contains(&buffer);
+        let fits = |&index: &usize| serves(spares[index].len(), bytes);
         let buffer = match (0..spares.len()).filter(fits).min_by_key(|&index| spares[index].len()) {
             Some(index) => spares.swap_remove(index),
-            None => self.device.alloc(bytes)?,
+            None => {
+                if self.is_rehearsing.load(Relaxed) {
+                    spares.retain(|spare| !serves(bytes, spare.len()));
+                }
+                self.device.alloc(bytes)?
+            }
         };
         Ok(Scratch { buffer: Some(buffer), spares: self.spares.clone(), rows, width, element: PhantomData })
     }

@@ -82,8 +82,7 @@ impl Stepper {
     pub fn run(&mut self, model: &Model, tables: View<u32>, batch: &Batch) -> Result<Option<&Outputs>> {
         let words = [bytemuck::cast_slice(&batch.rows), &batch.wanted[..], bytemuck::cast_slice(&batch.draws)].concat();
         let key = (batch.rows.len(), batch.wanted.len(), Step::horizon(&batch.rows));
-        let is_observed = self.observer.is_some();
-        let may_capture = self.uses_graphs && !is_observed && batch.rows.len() <= GRAPH_ROWS;
+        let may_capture = self.uses_graphs && self.observer.is_none() && batch.rows.len() <= GRAPH_ROWS;
         let slot = self.slot(key, words.len())?;
         slot.inputs.write(0, &words)?;
         slot.context.show_rows(&batch.rows);
@@ -95,8 +94,8 @@ impl Stepper {
                 let graph = slot.context.device.capture(|| slot.launch(model, tables).map(|made| outputs = made))?;
                 (slot.outputs, slot.graph) = (outputs, Some(graph));
             } else {
-                if !slot.has_run && !is_observed {
-                    slot.context.device.rehearse(|| slot.launch(model, tables).map(drop))?;
+                if !slot.has_run {
+                    slot.context.rehearse(|| slot.launch(model, tables).map(drop))?;
                 }
                 slot.outputs = slot.launch(model, tables)?;
                 slot.has_run = true;
