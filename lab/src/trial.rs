@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use exl3_record::DeviceKind;
 use exl3_reports::{Report, stdout_wants_colour};
-use exl3_runner::{Options, Project, Selection, parse_duration, parse_size, require_arch};
+use exl3_runner::{DEFAULT_SAMPLE, Options, Project, Selection, parse_duration, parse_size, require_arch};
 
 use crate::built_in;
 use crate::cli::Shared;
@@ -27,6 +27,12 @@ pub struct RunOptions {
     /// The seed of the cases
     #[arg(long, default_value_t = 0, value_name = "N")]
     seed: u64,
+    /// Run at most this many automatic mutants, chosen by the seed [default: 2000]
+    #[arg(long, value_name = "N")]
+    sample: Option<NonZeroUsize>,
+    /// After the automatic mutants, build and run each alone, and compare the times and outcomes
+    #[arg(long)]
+    compare_alone: bool,
     /// Workers at a time [default: one on a GPU, else one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
@@ -82,6 +88,8 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
         memory_limit: given.memory_limit,
         max_time: given.max_time,
         resume: given.resume,
+        sample: given.sample.map_or(DEFAULT_SAMPLE, usize::from),
+        compare_alone: given.compare_alone,
         command: command(),
         ..Options::new(shared.device, device, run_folder(shared))
     };

@@ -21,6 +21,23 @@ pub enum Action {
     Append(String),
 }
 
+/// Replaces the bytes at a known place, as an automatic mutant does.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Splice {
+    pub file: InnerPath,
+    pub at: usize,
+    pub old: Vec<u8>,
+    pub new: String,
+}
+
+impl Splice {
+    pub(crate) fn apply(&self, text: &[u8]) -> Result<Vec<u8>, String> {
+        let rest = text.get(self.at..).and_then(|rest| rest.strip_prefix(self.old.as_slice()));
+        let rest = rest.ok_or("it has changed since the mutant was made from it")?;
+        Ok([&text[..self.at], self.new.as_bytes(), rest].concat())
+    }
+}
+
 impl Edit {
     pub(crate) fn new_text(&self) -> &str {
         match &self.action {

@@ -7,7 +7,7 @@ use std::ops::Range;
 use serde::Deserialize;
 use similar::{ChangeTag, TextDiff};
 
-use crate::{Edit, FileDiff, InnerPath, parse_diff};
+use crate::{Edit, FileDiff, InnerPath, Splice, parse_diff};
 
 /// The `{eps}` of a mutant that is not being bisected: `1 + {eps}` then doubles.
 pub const DOUBLING: f64 = 1.0;
@@ -47,6 +47,7 @@ pub enum Change {
     /// Applied in order, each to the result of the last.
     Edits(Vec<Edit>),
     Diff(Vec<FileDiff>),
+    Splice(Splice),
 }
 
 /// A deliberate change to source text.
@@ -115,6 +116,7 @@ impl Mutant {
         match &self.change {
             Change::Edits(edits) => edits.iter().any(|edit| edit.new_text().contains(EPS)),
             Change::Diff(files) => files.iter().flat_map(FileDiff::new_lines).any(|line| line.contains(EPS)),
+            Change::Splice(_) => false,
         }
     }
 
@@ -123,6 +125,7 @@ impl Mutant {
         match &self.change {
             Change::Edits(edits) => edits.iter().map(|edit| edit.file.clone()).collect(),
             Change::Diff(files) => files.iter().flat_map(FileDiff::paths).collect(),
+            Change::Splice(splice) => vec![splice.file.clone()],
         }
     }
 
@@ -136,6 +139,7 @@ impl Mutant {
                     patched.rewrite(source, &edit.file, |text| edit.apply(text, &fill))?;
                 }
             }
+            Change::Splice(splice) => patched.rewrite(source, &splice.file, |text| splice.apply(text))?,
             Change::Diff(files) => {
                 for diff in files {
                     let paths = diff.paths();

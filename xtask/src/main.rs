@@ -3,6 +3,7 @@
 mod aarch64;
 mod fuzz;
 mod header_pass;
+mod host_faults;
 mod install_check;
 mod main_job;
 mod mutate_record;
@@ -23,6 +24,7 @@ use xshell::Shell;
 #[command(bin_name = "cargo xtask")]
 enum Chore {
     Aarch64(aarch64::Args),
+    HostFaults(host_faults::Args),
     InstallCheck(install_check::Args),
     MutateRecord(mutate_record::Args),
     Overhead(overhead::Args),
@@ -44,6 +46,7 @@ fn main() -> anyhow::Result<()> {
     }
     match chore {
         Chore::Aarch64(args) => aarch64::run(&sh, args),
+        Chore::HostFaults(args) => host_faults::run(&sh, args),
         Chore::InstallCheck(args) => install_check::run(&sh, args),
         Chore::MutateRecord(args) => mutate_record::run(&sh, args),
         Chore::Overhead(args) => overhead::run(&sh, args),

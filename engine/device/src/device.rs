@@ -161,7 +161,7 @@ impl Device {
     }
 
     /// Sets what `cpu::variant()` returns in kernels, 0 at first. With it, one build of a rewritten kernel can hold
-    /// many variants. The cpu device only.
+    /// many variants. The cpu device only, which from then on runs blocks on one host thread.
     pub fn set_variant(&self, variant: u32) -> Result<()> {
         self.stream().backend()?.set_variant(variant)
     }

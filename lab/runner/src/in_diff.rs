@@ -16,7 +16,7 @@ use crate::{KERNELS, MANIFEST, Project};
 /// Besides the kernels, what lies in these folders of the lab's repository bears on every built-in gate.
 const UNDER_EVERY_GATE: [&str; 6] = ["checkpoint", "engine", "fixtures", "gates", "mutants", "oracle"];
 
-static INCLUDE: LazyLock<Regex> =
+pub(crate) static INCLUDE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?m)^\s*#\s*include\s*["<](?:\.\.?/)*([^">]+)[">]"#).expect("a fixed pattern"));
 
 pub(crate) struct Touched<'a> {

@@ -20,8 +20,8 @@ mod session;
 
 pub use device::{DeviceChoice, require_arch};
 pub use init::starter;
-pub use listing::{ListedGate, ListedMutant, Listing};
-pub use options::{Options, parse_duration, parse_size};
+pub use listing::{ListedAutomatic, ListedGate, ListedMutant, Listing};
+pub use options::{DEFAULT_SAMPLE, Options, parse_duration, parse_size};
 pub use plan::Selection;
 pub use project::{BuiltIn, BuiltInGate, KERNELS, MANIFEST, Project};
 pub use scratch::{Removed, clean};

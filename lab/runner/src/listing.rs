@@ -2,16 +2,30 @@
 
 use anyhow::{Result, ensure};
 use exl3_mutants::{DOUBLING, DeviceKind, Mutant};
+use exl3_record::Skipped;
 use serde::Serialize;
 
-use crate::Project;
 use crate::plan::check_waivers;
+use crate::{Project, automatic};
 
 #[derive(Debug, Serialize)]
 pub struct Listing {
     pub gates: Vec<ListedGate>,
     /// Mutants that no gate lists. `--mutate NAME` still runs them.
     pub unlisted: Vec<ListedMutant>,
+    /// Empty unless they were asked for, as is `skipped`.
+    pub automatic: Vec<ListedAutomatic>,
+    pub skipped: Vec<Skipped>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct ListedAutomatic {
+    #[serde(flatten)]
+    pub mutant: ListedMutant,
+    pub operator: Option<String>,
+    pub file: String,
+    pub line: usize,
+    pub gates: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -36,7 +50,7 @@ pub struct ListedMutant {
 }
 
 impl Listing {
-    pub fn of(project: &Project) -> Result<Self> {
+    pub fn of(project: &Project, auto: bool) -> Result<Self> {
         let manifest = &project.manifest;
         ensure!(!manifest.gates.is_empty(), "there are no gates to list; add a [gates.NAME] table");
         check_waivers(project)?;
@@ -57,7 +71,16 @@ impl Listing {
         });
         let mentioned = || manifest.gates.iter().flat_map(|gate| gate.mutants.iter().chain(&gate.floor));
         let unlisted = manifest.mutants.iter().filter(|mutant| !mentioned().any(|name| *name == mutant.name));
-        Ok(Self { gates: gates.collect(), unlisted: unlisted.map(listed).collect() })
+        let generated = automatic::generate(project, manifest.gates.iter().filter(|_| auto))?;
+        let automatic = generated.candidates.iter().map(|candidate| ListedAutomatic {
+            mutant: listed(&candidate.automatic.mutant),
+            operator: candidate.automatic.mutant.operator.clone(),
+            file: candidate.automatic.file.to_string(),
+            line: candidate.automatic.line,
+            gates: candidate.gates.iter().map(|gate| gate.name.clone()).collect(),
+        });
+        let (gates, unlisted, automatic) = (gates.collect(), unlisted.map(listed).collect(), automatic.collect());
+        Ok(Self { gates, unlisted, automatic, skipped: generated.skipped })
     }
 
     pub fn has_stale(&self) -> bool {

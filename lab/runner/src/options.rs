@@ -7,6 +7,8 @@ use exl3_record::{Device, DeviceKind};
 
 use crate::DeviceChoice;
 
+pub const DEFAULT_SAMPLE: usize = 2000;
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// What the user asked for.
@@ -28,6 +30,10 @@ pub struct Options {
     pub memory_limit: Option<u64>,
     pub max_time: Option<Duration>,
     pub resume: bool,
+    /// At most this many automatic mutants are run, chosen by the seed.
+    pub sample: usize,
+    /// After the sweep of the automatic mutants, builds and runs each alone.
+    pub compare_alone: bool,
     /// The words of the command line, for the record.
     pub command: Vec<String>,
 }
@@ -47,6 +53,8 @@ impl Options {
             memory_limit: None,
             max_time: None,
             resume: false,
+            sample: DEFAULT_SAMPLE,
+            compare_alone: false,
             command: Vec::new(),
         }
     }

@@ -11,6 +11,7 @@ use exl3_record::{Device, Measurement};
 use serde::{Deserialize, Serialize};
 
 use crate::DeviceChoice;
+pub use crate::process::{limit_processor_seconds, processor_seconds};
 
 /// One run of one built-in gate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +27,10 @@ pub struct Request {
     /// The cases to run, in this order. `None` is all of them, in the gate's order.
     pub cases: Option<Vec<String>>,
     pub stop_at_red: bool,
+    /// For kernel source that holds many variants: the one to run. Variant 0 reports [`Event::Reached`].
+    pub variant: Option<u16>,
+    /// The processor time that a case may use before the worker ends itself.
+    pub processor_seconds: Option<f64>,
     /// Where a red case saves its inputs and outputs. The worker creates it if it has any to save.
     pub save_red: Option<PathBuf>,
     /// Shared by this run's workers, some of which run at once, so write by renaming.
@@ -39,6 +44,13 @@ pub struct Kernel {
     pub code_hash: String,
 }
 
+/// What a case executed, and the processor time that it used.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Reached {
+    pub marks: Vec<u16>,
+    pub seconds: f64,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Event {
@@ -47,6 +59,8 @@ pub enum Event {
     CaseStarted(String),
     /// Kernels launched since the last such event, one that faulted included. Repeats do no harm.
     Launched(Vec<Kernel>),
+    /// Of the case that is about to be reported.
+    Reached(Reached),
     /// Its name is the one that was started, and one that [`Request::cases`] may ask for.
     Case(Box<Measurement>),
     /// The kernel source did not compile; this is what the compiler said.

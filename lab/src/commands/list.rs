@@ -9,10 +9,14 @@ use crate::trial;
 
 /// Show the gates and their mutants; fail if a patch no longer matches
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// Also show the automatic mutants, and the code that has none
+    #[arg(long)]
+    auto: bool,
+}
 
-pub fn run(_: Args, shared: &Shared) -> anyhow::Result<Output> {
-    let listing = Listing::of(&trial::project(shared)?)?;
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+    let listing = Listing::of(&trial::project(shared)?, args.auto)?;
     let mut lines = Vec::new();
     for gate in &listing.gates {
         let control = if gate.control { " (control)" } else { "" };
@@ -27,6 +31,12 @@ pub fn run(_: Args, shared: &Shared) -> anyhow::Result<Output> {
     if !listing.unlisted.is_empty() {
         lines.push("In no gate".to_owned());
         lines.extend(listing.unlisted.iter().map(|mutant| describe(mutant, None)));
+    }
+    if args.auto {
+        lines.push(format!("Automatic: {}", listing.automatic.len()));
+        lines.extend(listing.automatic.iter().map(|it| format!("{} (line {})", describe(&it.mutant, None), it.line)));
+        let skipped = listing.skipped.iter().map(|it| (&it.site, &it.why));
+        lines.extend(skipped.map(|(at, why)| format!("  skipped {}:{}-{}: {why}", at.file, at.line, at.end_line)));
     }
     // Names are the user's, and must not steer the terminal.
     let text: String = lines.iter().map(|line| line.trim_end().replace(char::is_control, " ") + "\n").collect();

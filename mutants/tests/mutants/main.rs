@@ -1,5 +1,6 @@
-//! The schema of `lab.toml`, and the patcher.
+//! The schema of `lab.toml`, the patcher and the automatic mutants.
 
+mod automatic;
 mod manifest;
 mod patcher;
 

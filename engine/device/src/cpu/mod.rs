@@ -235,7 +235,8 @@ impl Backend for Cpu {
     }
 
     fn set_variant(&mut self, variant: u32) -> Result<()> {
-        self.variant = variant;
+        // Threads that set the same marks would fight over their cache lines.
+        (self.variant, self.threads) = (variant, 1);
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! What a worker's events and its end mean. Pure: it runs nothing.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::time::Duration;
 
 use exl3_mutants::Mutant;
@@ -8,8 +8,8 @@ use exl3_record::{Baseline, DeviceKind, Measurement, Reason, Seen, Status};
 
 use super::{Reference, Trial};
 use crate::DeviceChoice;
-use crate::process::Ending;
-use crate::protocol::{Event, Kernel};
+use crate::process::{Ending, OUT_OF_TIME};
+use crate::protocol::{Event, Kernel, Reached};
 
 /// What a worker said before it ended.
 #[derive(Default)]
@@ -17,6 +17,7 @@ pub(super) struct Heard {
     cases: Vec<Measurement>,
     running: Option<String>,
     kernels: BTreeSet<Kernel>,
+    pub reached: HashMap<String, Reached>,
     pub compile_failure: Option<String>,
     not_run: Option<String>,
     done: bool,
@@ -34,6 +35,7 @@ impl Heard {
             Event::Device(_) => {}
             Event::CaseStarted(name) => self.running = Some(name),
             Event::Launched(kernels) => self.kernels.extend(kernels),
+            Event::Reached(reached) => self.reached.extend(self.running.clone().map(|case| (case, reached))),
             Event::Case(case) => {
                 self.cases.push(*case);
                 self.running = None;
@@ -52,8 +54,8 @@ impl Heard {
         }
         let reason = match ending {
             Ending::Exit(_) => None,
+            Ending::TimedOut(_) | Ending::Signal(OUT_OF_TIME) => Some(Reason::Timeout),
             Ending::Signal(_) | Ending::OverMemory(_) => Some(Reason::Fault),
-            Ending::TimedOut(_) => Some(Reason::Timeout),
         };
         match self.running.clone().zip(reason) {
             Some((case, reason)) => self.cases.push(Measurement::red(case, reason, format!("the worker {ending}"))),

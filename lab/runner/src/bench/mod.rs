@@ -4,6 +4,7 @@ mod artifacts;
 mod commands;
 mod environment;
 mod heard;
+mod sweep;
 mod test_output;
 mod workers;
 
@@ -15,6 +16,7 @@ use exl3_mutants::{Gate, Mutant, Patched, Source};
 use exl3_record::{Baseline, Seen};
 
 pub(crate) use self::commands::Commands;
+pub(crate) use self::sweep::{Found, Sweep};
 pub(crate) use self::workers::Workers;
 use crate::protocol::Kernel;
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use exl3_mutants::{Gate, Hazard, Mutant, Patched, Source};
-use exl3_record::{Baseline, Reason, Seen, Status};
+use exl3_record::{Baseline, Seen, Status};
 
 use super::heard::Heard;
 use super::{Bench, LONG_ENOUGH, Reference, Trial};
@@ -23,11 +23,11 @@ const SAVED: &str = "red";
 
 pub(crate) struct Workers<'a> {
     built_in: &'a BuiltIn,
-    options: &'a Options,
+    pub(super) options: &'a Options,
     deadline: Deadline,
     scratch: Scratch,
     /// Held alone by a mutant that is known to fault the GPU, and shared by every other GPU worker.
-    gpu: RwLock<()>,
+    pub(super) gpu: RwLock<()>,
     /// In a GPU run, the cpu baselines of the gates that have needed one.
     on_cpu: Mutex<HashMap<String, Reference>>,
 }
@@ -38,35 +38,45 @@ impl<'a> Workers<'a> {
         Ok(Self { built_in, options, deadline, scratch, gpu: RwLock::default(), on_cpu: Mutex::default() })
     }
 
+    /// How many workers may run at once on the cpu device.
+    pub fn cpu_jobs(&self) -> usize {
+        self.options.jobs.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
+    }
+
     /// The request for every case; `ask` fills in the kernels.
-    fn request(&self, gate: &Gate, device: DeviceChoice) -> Request {
+    pub(super) fn request(&self, gate: &Gate, device: DeviceChoice) -> Request {
         Request {
             gate: gate.name.clone(),
             kernels: self.scratch.folder.clone(),
             device,
             seed: self.options.seed,
             checkpoint: self.options.checkpoint.clone(),
-            full_size: self.options.full_size,
+            full_size: self.options.full_size && device != DeviceChoice::Cpu,
             cases: None,
             stop_at_red: false,
+            variant: None,
+            processor_seconds: None,
             save_red: None,
             oracle_cache: self.scratch.folder.join("oracle"),
         }
     }
 
-    fn limits(&self, gate: &Gate, against: Option<&Reference>, device: DeviceChoice) -> Limits {
+    pub(super) fn limits(&self, gate: &Gate, against: Option<&Reference>, device: DeviceChoice) -> Limits {
         // NVRTC compiles inside the worker, where that cannot be told from a hang.
         let slack = Duration::from_secs(if device == DeviceChoice::Cpu { 15 } else { 120 });
         let usual = against.map_or(LONG_ENOUGH, |reference| slack + 5 * reference.slowest);
         Limits {
             time: self.options.timeout.or(gate.timeout).unwrap_or(usual),
             compiling: LONG_ENOUGH,
-            memory: self.options.memory_limit.or_else(|| memory_share(self.jobs())),
+            memory: self
+                .options
+                .memory_limit
+                .or_else(|| memory_share(if device == DeviceChoice::Cpu { self.cpu_jobs() } else { self.jobs() })),
             deadline: self.deadline,
         }
     }
 
-    fn ask(&self, mut request: Request, patched: Option<&Patched>, limits: Limits) -> Result<Heard> {
+    pub(super) fn ask(&self, mut request: Request, patched: Option<&Patched>, limits: Limits) -> Result<Heard> {
         let folder = tempfile::tempdir_in(&self.scratch.folder).context("cannot write to the scratch folder")?;
         request.kernels = folder.path().join("kernels");
         let unpatched = self.built_in.kernels.iter().map(|(file, text)| (file.as_str(), text.as_bytes()));
@@ -126,24 +136,13 @@ fn write(file: &Path, bytes: &[u8]) -> Result<()> {
     written.with_context(|| format!("cannot write {}", file.display()))
 }
 
-/// Whether what the cpu device saw is reason enough to keep the mutant off a GPU.
-fn endangers_gpu(trial: &Trial) -> bool {
-    match &trial.seen {
-        Seen::Ran(case) => {
-            matches!(case.reason, Some(Reason::Fault | Reason::Timeout | Reason::Guard | Reason::Undefined))
-        }
-        seen => *seen == Seen::NotRun,
-    }
-}
-
 impl Bench for Workers<'_> {
     fn source(&self) -> &dyn Source {
         &self.built_in.kernels
     }
 
     fn jobs(&self) -> usize {
-        let cores = || std::thread::available_parallelism().map_or(1, usize::from);
-        self.options.jobs.unwrap_or_else(|| if self.options.on_gpu() { 1 } else { cores() })
+        if self.options.on_gpu() { self.options.jobs.unwrap_or(1) } else { self.cpu_jobs() }
     }
 
     fn reds_need_confirming(&self) -> bool {
@@ -171,12 +170,9 @@ impl Bench for Workers<'_> {
     }
 
     fn trial(&self, gate: &Gate, reference: &Reference, mutant: &Mutant, patched: &Patched) -> Result<Trial> {
-        let hangs = mutant.hazard == Some(Hazard::Hangs);
-        if self.options.on_gpu() && (hangs || mutant.operator.is_some()) {
+        if self.options.on_gpu() && mutant.hazard == Some(Hazard::Hangs) {
             let trial = self.try_on_cpu(gate, mutant, patched)?;
-            if hangs || endangers_gpu(&trial) {
-                return Ok(Trial { settled_on_cpu: trial.seen != Seen::NotRun, ..trial });
-            }
+            return Ok(Trial { settled_on_cpu: trial.seen != Seen::NotRun, ..trial });
         }
         let alone = self.options.on_gpu() && mutant.hazard == Some(Hazard::Faults);
         let _turn = if alone { (Some(self.gpu.write()), None) } else { (None, Some(self.gpu.read())) };

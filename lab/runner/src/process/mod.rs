@@ -4,6 +4,7 @@ mod capture;
 mod family;
 mod interrupt;
 mod memory;
+mod processor_time;
 
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::ExitStatusExt;
@@ -20,6 +21,8 @@ use self::family::Family;
 pub(crate) use self::family::MARK_PREFIX;
 pub(crate) use self::interrupt::{catch_interrupts, interrupted};
 pub(crate) use self::memory::memory_share;
+pub(crate) use self::processor_time::OUT_OF_TIME;
+pub use self::processor_time::{limit_processor_seconds, processor_seconds};
 
 const POLL: Duration = Duration::from_millis(5);
 const CENSUS: Duration = Duration::from_millis(200);
@@ -67,6 +70,7 @@ impl fmt::Display for Ending {
             Self::Exit(code) => write!(f, "exited with code {code}"),
             Self::Signal(libc::SIGSEGV) => f.write_str("crashed with a segmentation fault"),
             Self::Signal(libc::SIGABRT) => f.write_str("aborted"),
+            Self::Signal(OUT_OF_TIME) => f.write_str("used several times the processor time of the baseline"),
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
             Self::TimedOut(limit) => write!(f, "ran past its time limit of {:.1} s", limit.as_secs_f64()),
             Self::OverMemory(limit) => write!(f, "went over its memory limit of {} MiB", limit >> 20),

@@ -1,8 +1,9 @@
 //! A gate's and a mutant's entries in the record, before anything has run.
 
-use exl3_mutants::{DeviceKind, Gate, Patched};
+use exl3_mutants::{DOUBLING, DeviceKind, Gate, Patched};
 use exl3_record::{Scope, Site};
 
+use crate::automatic::Candidate;
 use crate::plan::{PlannedGate, PlannedMutant};
 use crate::{DeviceChoice, Options, Project};
 
@@ -38,6 +39,27 @@ pub(super) fn mutant(
         command: repeating(project, options, gate, planned),
         ..exl3_record::Mutant::new(&mutant.name)
     }
+}
+
+/// The entry of an automatic mutant of the built-in kernels, under one of its gates.
+pub(super) fn swept(
+    project: &Project,
+    options: &Options,
+    gate: &Gate,
+    candidate: &Candidate<'_>,
+) -> exl3_record::Mutant {
+    let planned = PlannedMutant { mutant: candidate.automatic.mutant.clone(), patch: None };
+    let mut entry =
+        exl3_record::Mutant { waiver: waiver(project, candidate), ..mutant(project, options, gate, &planned) };
+    if let Ok(patched) = planned.mutant.apply(project, DOUBLING) {
+        (entry.diff, entry.sites) = (patched.diff(), sites(&patched));
+    }
+    entry
+}
+
+pub(super) fn waiver(project: &Project, candidate: &Candidate<'_>) -> Option<String> {
+    let waiver = candidate.gates.iter().find_map(|gate| project.manifest.waiver(&gate.name, candidate.name()));
+    waiver.map(|waiver| waiver.reason.clone())
 }
 
 pub(super) fn sites(patched: &Patched) -> Vec<Site> {

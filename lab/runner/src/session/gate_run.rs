@@ -102,6 +102,11 @@ impl<'a> GateRun<'a> {
         is_known
     }
 
+    /// The green baseline, if this run made one.
+    pub fn reference(&self) -> Option<Reference> {
+        self.reference.get().cloned()
+    }
+
     /// Does the task, and returns those that may now start.
     pub fn perform(&self, task: Task) -> Result<Vec<Task>> {
         match (task, self.reference.get()) {
@@ -136,6 +141,10 @@ impl<'a> GateRun<'a> {
 
     fn mutant(&self, position: usize, reference: &Reference) -> Result<()> {
         let mutant = &self.planned.mutants[position].mutant;
+        if mutant.operator.is_some() && self.session.recorder.has_caught(&mutant.name) {
+            self.session.progress.skip(1);
+            return Ok(());
+        }
         self.announce(&mutant.name);
         let start = Instant::now();
         let trial = self.attempt(reference, mutant, DOUBLING)?;
@@ -302,7 +311,7 @@ fn steps(task: Task) -> u64 {
 }
 
 /// Judges a trial that ran beside a green baseline.
-fn enter(entry: &mut exl3_record::Mutant, trial: Trial, start: Instant) {
+pub(super) fn enter(entry: &mut exl3_record::Mutant, trial: Trial, start: Instant) {
     entry.judge(Status::Green, trial.seen);
     (entry.note, entry.log, entry.settled_on_cpu) = (trial.note, trial.log, trial.settled_on_cpu);
     entry.seconds = start.elapsed().as_secs_f64();

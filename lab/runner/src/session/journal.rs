@@ -27,6 +27,8 @@ const BUILD_VARIABLES: [&str; 10] =
 pub(super) enum Saved {
     Baseline(Baseline),
     Mutant(Box<Mutant>),
+    /// An automatic mutant of the built-in kernels, after the gate that decided it.
+    Swept(String, Box<Mutant>),
     Floor(f64),
     /// What was saved under this key is not to be trusted after all.
     Withdrawn,

@@ -6,6 +6,7 @@ mod journal;
 mod progress;
 mod recorder;
 mod schedule;
+mod sweeping;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -41,7 +42,12 @@ struct Session<'a> {
 /// Runs what is selected, keeping the record in the run folder current, and leaves the reports there.
 pub fn run(project: &Project, selection: &Selection, options: &Options) -> Result<Report> {
     let deadline = Deadline(options.max_time.map(|time| Instant::now() + time));
-    let plan = Plan::new(project, selection)?;
+    let plan = Plan::new(project, selection, options)?;
+    let can_compare = !plan.swept.is_empty() && !options.on_gpu();
+    ensure!(
+        can_compare || !options.compare_alone,
+        "--compare-alone needs automatic mutants of the built-in gates, and --device cpu"
+    );
     let record = first_record(project, options, &plan)?;
     let is_top = project.tree().is_some_and(|tree| resolved(&options.out).is_ok_and(|out| out == tree.root));
     ensure!(!is_top, "the run folder cannot be the project itself; give -o a folder of its own");
@@ -66,7 +72,8 @@ pub fn run(project: &Project, selection: &Selection, options: &Options) -> Resul
             let described = format!("{} {:?} {:?}", env!("CARGO_PKG_VERSION"), built_in.kernels, project.manifest);
             let digest = blake3::hash(described.as_bytes()).to_string();
             recorder.set_digest(digest.clone());
-            session(&digest)?.run_plan(&plan, &Workers::new(built_in, options, scratch, deadline)?)
+            let (session, workers) = (session(&digest)?, Workers::new(built_in, options, scratch, deadline)?);
+            session.sweep(&plan, &session.run_plan(&plan, &workers)?, &workers)
         }
         Kind::Commands(tree) => {
             if options.jobs.is_some_and(|jobs| jobs > 1) {
@@ -78,7 +85,7 @@ pub fn run(project: &Project, selection: &Selection, options: &Options) -> Resul
             let mut bench = Commands::new(tree, &project.manifest, options, copy, deadline);
             progress.doing("setup");
             bench.set_up()?;
-            session(&digests.whole)?.run_plan(&plan, &bench)
+            session(&digests.whole)?.run_plan(&plan, &bench).map(drop)
         }
     })
 }
@@ -92,6 +99,10 @@ fn first_record(project: &Project, options: &Options, plan: &Plan<'_>) -> Result
     (run.seed, run.shard, run.skipped) = (options.seed, plan.shard, plan.skipped.clone());
     run.started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     run.gates = plan.gates.iter().map(|planned| entry::gate(project, options, plan.scope, planned)).collect();
+    for gate in &mut run.gates {
+        let at_home = plan.swept.iter().filter(|candidate| candidate.gates[0].name == gate.name);
+        gate.mutants.extend(at_home.map(|candidate| entry::swept(project, options, candidate.gates[0], candidate)));
+    }
     if plan.scope == Scope::Gate
         && run.mutants().all(|(_, mutant)| mutant.is_left_out())
         && let Some((_, first)) = run.mutants().next()
@@ -125,12 +136,14 @@ fn while_reporting(recorder: &Recorder, progress: &Progress, work: impl FnOnce()
 }
 
 impl Session<'_> {
-    fn run_plan(&self, plan: &Plan<'_>, bench: &dyn Bench) -> Result<()> {
+    fn run_plan<'s>(&'s self, plan: &'s Plan<'_>, bench: &'s dyn Bench) -> Result<Vec<GateRun<'s>>> {
         let gates = plan.gates.iter().enumerate().map(|(index, planned)| GateRun::new(self, bench, index, planned));
         let gates: Vec<_> = gates.collect();
+        self.reuse_swept(plan);
         if self.options.resume {
             note(&format!("Resuming: {} of {} results still hold", self.progress.reused(), self.progress.results()));
         }
-        schedule::run(&gates, bench.jobs())
+        schedule::run(&gates, bench.jobs())?;
+        Ok(gates)
     }
 }

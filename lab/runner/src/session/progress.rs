@@ -21,6 +21,7 @@ pub(super) struct Progress {
 impl Progress {
     pub fn new(plan: &Plan<'_>) -> Self {
         let results = plan.gates.iter().map(|planned| planned.mutants.len() as u64).sum::<u64>();
+        let results = results + plan.swept.len() as u64;
         let floors = plan.gates.iter().filter(|planned| planned.floor.is_some()).count() as u64;
         let bar = ProgressBar::new(plan.gates.len() as u64 + results + floors * floor::TRIALS);
         if let Ok(style) = ProgressStyle::with_template("{bar:24} {prefix}  {wide_msg}") {

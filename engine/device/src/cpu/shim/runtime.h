@@ -81,8 +81,15 @@ CPU_UNCHECKED __attribute__((const)) const void* params() { return self()->block
 // For tools that rewrite a kernel to hold many variants of itself, or to record which of its parts run.
 CPU_UNCHECKED __attribute__((const)) unsigned variant() { return self()->block->variant; }
 
-CPU_UNCHECKED void mark(unsigned short place) {
-    if (!self()->block->marks[place]) self()->block->marks[place] = 1;
+CPU_UNCHECKED __attribute__((const)) volatile unsigned char* marks() { return self()->block->marks; }
+
+// The checks do not see into assembly. A call or a branch at every mark would triple the time to compile.
+CPU_INLINE void mark(unsigned short place) {
+#ifdef __x86_64__
+    asm volatile("movb $1, (%0, %1)" ::"r"(marks()), "r"(size_t(place)));
+#else
+    asm volatile("strb %w2, [%0, %1]" ::"r"(marks()), "r"(size_t(place)), "r"(1));
+#endif
 }
 
 // Gives up the block, once the host knows why.

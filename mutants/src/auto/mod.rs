@@ -1,0 +1,105 @@
+//! Automatic mutants, made from the syntax tree of CUDA or C++ source.
+
+mod calls;
+mod expressions;
+mod fault;
+mod literal;
+mod statements;
+mod syntax;
+mod templates;
+mod variants;
+mod walk;
+
+use std::collections::HashMap;
+
+use self::fault::{Fault, Hook};
+pub use self::variants::{Variant, Variants};
+use self::walk::{Branch, Found};
+use crate::{AutoTarget, Change, DeviceKind, InnerPath, Mutant, Source, Splice, unknown_name};
+
+/// How much of an expression a mutant's description quotes.
+const QUOTED: usize = 70;
+
+#[derive(Clone, Debug)]
+pub struct Automatic {
+    pub mutant: Mutant,
+    pub file: InnerPath,
+    pub line: usize,
+    /// It lies in a branch that `__CUDA_ARCH__` keeps from a GPU.
+    pub host_only: bool,
+    hook: Hook,
+}
+
+/// Lines that have no automatic mutants, counted from 1 with both ends included.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Unreadable {
+    pub line: usize,
+    pub end_line: usize,
+    pub why: &'static str,
+}
+
+/// The target's mutants in the order of the source, and what could not be read.
+pub fn generate(source: &dyn Source, target: &AutoTarget) -> Result<(Vec<Automatic>, Vec<Unreadable>), String> {
+    let file = &target.file;
+    let text = source.read(file).map_err(|error| format!("{file}: {error}"))?;
+    let code = syntax::plain_code(&text).ok_or_else(|| format!("{file}: its code is not UTF-8"))?;
+    let tree = syntax::parse(&code).ok_or_else(|| format!("{file}: it is too large or too tangled to parse"))?;
+    let mut walked = walk::walk(tree.root_node(), &code);
+    if !target.functions.is_empty() {
+        let mut regions = Vec::new();
+        for name in &target.functions {
+            let definitions = crate::scope::definitions(file.as_str(), &text, name);
+            if definitions.is_empty() {
+                return Err(format!("{file}: {}", unknown_name("function", name, walked.functions.iter().copied())));
+            }
+            regions.extend(definitions);
+        }
+        let line = |at: usize| 1 + code[..at].matches('\n').count();
+        let lines: Vec<_> = regions.iter().map(|region| (line(region.start), line(region.end))).collect();
+        walked.found.retain(|found| regions.iter().any(|region| region.contains(&found.fault.range.start)));
+        walked.unreadable.retain(|it| lines.iter().any(|&(first, last)| it.line <= last && first <= it.end_line));
+    }
+    let mut repeats = HashMap::new();
+    let mutants = walked.found.into_iter().map(|found| {
+        let name = name(file, &code, &found);
+        let count = *repeats.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+        automatic(if count > 1 { format!("{name}-{count}") } else { name }, file, &text, &code, found)
+    });
+    Ok((mutants.collect(), walked.unreadable))
+}
+
+/// Keeps `count` items, in an order that follows from the seed. A name's place does not depend on the other names.
+pub fn sample<T>(items: &mut Vec<T>, count: usize, seed: u64, name: impl Fn(&T) -> &str) {
+    items.sort_by_cached_key(|item| *blake3::hash(format!("{seed} {}", name(item)).as_bytes()).as_bytes());
+    items.truncate(count);
+}
+
+/// It depends on the function and on the expression around the site, and not on layout or position.
+fn name(file: &InnerPath, code: &str, found: &Found<'_>) -> String {
+    let Fault { operator, range, new, .. } = &found.fault;
+    let parts = [&code[found.unit.start..range.start], &code[range.clone()], new, &code[range.end..found.unit.end]];
+    let squeezed = parts.map(|part| part.split_whitespace().collect::<String>()).join(" ");
+    format!("{file}:{}:{operator}:{}", found.owner, &blake3::hash(squeezed.as_bytes()).to_hex()[..6])
+}
+
+fn automatic(name: String, file: &InnerPath, text: &[u8], code: &str, found: Found<'_>) -> Automatic {
+    let Fault { operator, range, new, hook, effect } = found.fault;
+    let old = quoted(&code[range.clone()]);
+    let about = effect.map_or_else(|| format!("{old} becomes {}", quoted(&new)), |effect| format!("{old} {effect}"));
+    let splice = Splice { file: file.clone(), at: range.start, old: text[range].to_vec(), new };
+    let mutant = Mutant {
+        about: Some(about),
+        operator: Some(operator.to_owned()),
+        only_on: (found.branch == Branch::Gpu).then_some(DeviceKind::Cuda),
+        ..Mutant::new(name, Change::Splice(splice))
+    };
+    Automatic { mutant, file: file.clone(), line: found.line, host_only: found.branch == Branch::Host, hook }
+}
+
+fn quoted(code: &str) -> String {
+    let line = code.split_whitespace().collect::<Vec<_>>().join(" ");
+    match line.char_indices().nth(QUOTED) {
+        Some((end, _)) => format!("`{}…`", &line[..end]),
+        None => format!("`{line}`"),
+    }
+}

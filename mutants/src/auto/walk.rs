@@ -1,0 +1,223 @@
+//! Visits every node that may be mutated, knowing its function, its `#if` branch and whether it must be constant.
+
+use std::ops::Range;
+use std::sync::LazyLock;
+
+use regex::Regex;
+use tree_sitter::Node;
+
+use super::fault::{Fault, Hook};
+use super::statements::Types;
+use super::syntax::{Syntax, plain_name};
+use super::{Unreadable, calls, expressions, literal, statements, templates};
+
+/// A change in these either does not compile or means nothing.
+const LEFT_ALONE: [&str; 17] = [
+    "alias_declaration",
+    "alignas_qualifier",
+    "attribute_declaration",
+    "attribute_specifier",
+    "bitfield_clause",
+    "decltype",
+    "enum_specifier",
+    "gnu_asm_expression",
+    "launch_bounds",
+    "parameter_list",
+    "requires_clause",
+    "sizeof_expression",
+    "static_assert_declaration",
+    "template_parameter_list",
+    "template_type",
+    "type_definition",
+    "array_declarator",
+];
+/// Asking a node for its parent takes time in proportion to its depth.
+const DEEPEST: usize = 200;
+
+static NAMES_GPU: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"^\s*(!)?\s*(?:defined[\s(]*__CUDA(?:_ARCH|CC|CC_RTC)__|__CUDA_ARCH__\s*(?:>|==|$))")
+        .expect("a fixed pattern")
+});
+
+/// Which compilers see the code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Branch {
+    Both,
+    Gpu,
+    Host,
+}
+
+pub(super) struct Found<'c> {
+    pub fault: Fault,
+    /// The function or constant that holds it.
+    pub owner: &'c str,
+    /// The whole expression around it.
+    pub unit: Range<usize>,
+    pub line: usize,
+    pub branch: Branch,
+}
+
+#[derive(Default)]
+pub(super) struct Walked<'c> {
+    pub found: Vec<Found<'c>>,
+    pub unreadable: Vec<Unreadable>,
+    pub functions: Vec<&'c str>,
+}
+
+#[derive(Clone, Copy)]
+struct Place<'c> {
+    owner: &'c str,
+    branch: Branch,
+    /// Inside a function that runs, rather than one that the compiler may evaluate.
+    running: bool,
+    constant: bool,
+    /// Where the innermost statement of a block starts.
+    statement: Option<usize>,
+    depth: usize,
+}
+
+pub(super) fn walk<'c>(root: Node<'_>, code: &'c str) -> Walked<'c> {
+    let (mut walked, types) = (Walked::default(), Types::of(root, code));
+    let top = Place { owner: "", branch: Branch::Both, running: false, constant: false, statement: None, depth: 0 };
+    let mut pending = vec![(root, top)];
+    while let Some((node, mut place)) = pending.pop() {
+        if let Some(why) = obstacle(node, place, code) {
+            walked.skip(node, why, code);
+            continue;
+        }
+        if LEFT_ALONE.contains(&node.kind()) {
+            continue;
+        }
+        place.enter(node, code);
+        if node.kind() == "function_definition" {
+            walked.functions.push(place.owner);
+        }
+        let mut faults = Vec::new();
+        literal::mutate(node, code, &mut faults);
+        expressions::mutate(node, code, &mut faults);
+        calls::mutate(node, code, &mut faults);
+        statements::mutate(node, code, &types, &mut faults);
+        templates::mutate(node, root, code, &mut faults);
+        walked.found.extend(faults.into_iter().map(|fault| place.found(node, fault)));
+        let children = node.parts().into_iter().rev();
+        pending.extend(children.filter_map(|child| Some((child, place.of_child(node, child, code)?))));
+    }
+    walked
+}
+
+fn obstacle(node: Node<'_>, place: Place<'_>, code: &str) -> Option<&'static str> {
+    let is_simple = matches!(
+        node.kind(),
+        "expression_statement" | "declaration" | "field_declaration" | "return_statement" | "condition_clause"
+    );
+    let is_macro = node.kind() == "preproc_function_def"
+        || node.kind() == "preproc_def"
+            && node.field("value").is_some_and(|it| it.text(code).contains([';', '+', '*', '/']));
+    if node.is_error() || node.has_error() && (is_simple || node.kind().ends_with("expression")) {
+        Some("the parser cannot read it")
+    } else if is_macro {
+        Some("it is the body of a macro")
+    } else {
+        (place.depth > DEEPEST).then_some("it is nested too deeply")
+    }
+}
+
+impl Walked<'_> {
+    fn skip(&mut self, node: Node<'_>, why: &'static str, code: &str) {
+        let line = node.start_position().row + 1;
+        let end_line = line + node.text(code).trim_end().matches('\n').count();
+        match self.unreadable.last_mut() {
+            Some(last) if last.why == why && last.end_line + 1 >= line => last.end_line = end_line.max(last.end_line),
+            _ => self.unreadable.push(Unreadable { line, end_line, why }),
+        }
+    }
+}
+
+impl<'c> Place<'c> {
+    fn enter(&mut self, node: Node<'_>, code: &'c str) {
+        let says = |word: &str| node.children(&mut node.walk()).any(|child| child.text(code) == word);
+        let name = |field| node.field(field).map_or("", |it| plain_name(it, code));
+        match node.kind() {
+            "function_definition" => {
+                let running = !says("constexpr") && !says("consteval");
+                *self = Self { owner: name("declarator"), running, constant: false, statement: None, ..*self };
+            }
+            "preproc_def" if self.statement.is_none() => self.owner = name("name"),
+            "declaration" | "field_declaration" => {
+                if self.statement.is_none() {
+                    self.owner = name("declarator");
+                }
+                self.constant |= says("constexpr") || says("static") || says("const") && is_foldable(node, code);
+            }
+            "template_argument_list" => self.constant = true,
+            _ => {}
+        }
+    }
+
+    /// `None` for a child that is not to be visited.
+    fn of_child(mut self, node: Node<'_>, child: Node<'_>, code: &str) -> Option<Self> {
+        let is = |field| node.field(field) == Some(child);
+        self.depth += 1;
+        match node.kind() {
+            "preproc_if" | "preproc_elif" | "case_statement" if is("condition") || is("value") => return None,
+            "preproc_if" | "preproc_elif" | "preproc_ifdef" if self.branch == Branch::Both => {
+                self.branch = branch(node, is("alternative"), code);
+            }
+            "if_statement" if is("condition") => self.constant |= statements::is_constexpr_if(node),
+            "compound_statement" if !child.kind().starts_with("preproc") && child.kind() != "case_statement" => {
+                self.statement = Some(child.start_byte());
+            }
+            _ => {}
+        }
+        Some(self)
+    }
+
+    fn found(self, node: Node<'_>, mut fault: Fault) -> Found<'c> {
+        if !self.running || self.branch == Branch::Gpu || node.kind() == "preproc_def" {
+            fault.hook = Hook::None;
+        } else if self.constant || matches!(fault.hook, Hook::None) {
+            fault.hook = self.statement.map_or(Hook::None, Hook::Mark);
+        }
+        let unit = unit(node).unwrap_or(fault.range.clone());
+        Found { fault, owner: self.owner, unit, line: node.start_position().row + 1, branch: self.branch }
+    }
+}
+
+/// The whole expression or declaration that a node is part of; in a loop's header, all of that.
+fn unit(node: Node<'_>) -> Option<Range<usize>> {
+    let is_part = |it: &Node<'_>| {
+        let is_outside = ["statement", "definition", "declaration_list"].iter().any(|end| it.kind().ends_with(end));
+        !is_outside && !it.kind().starts_with("preproc") && it.parent().is_some()
+    };
+    let whole = std::iter::once(node).chain(node.ancestors()).take_while(is_part).last()?;
+    match whole.parent().filter(|above| above.kind() == "for_statement").and_then(|it| Some((it, it.field("body")?))) {
+        Some((header, body)) if body != whole => Some(header.start_byte()..body.start_byte()),
+        _ => Some(whole.byte_range()),
+    }
+}
+
+/// Whether a `const` may be in use as a constant expression: nothing in it is named like a variable.
+fn is_foldable(declaration: Node<'_>, code: &str) -> bool {
+    let is_variable = |it: Node<'_>| it.kind() == "identifier" && it.text(code).contains(char::is_lowercase);
+    declaration.parts().iter().filter_map(|part| part.field("value")).any(|value| !value.holds(is_variable))
+}
+
+/// The branch that a conditional directive makes of its own lines, or of those after its `#else`.
+fn branch(directive: Node<'_>, is_alternative: bool, code: &str) -> Branch {
+    let condition = match (directive.field("name"), directive.field("condition")) {
+        (Some(name), _) => {
+            let negated = directive.child(0).is_some_and(|token| token.kind() == "#ifndef");
+            format!("{}defined {}", if negated { "!" } else { "" }, name.text(code))
+        }
+        (None, condition) => condition.map_or("", |it| it.text(code)).to_owned(),
+    };
+    let Some(found) = NAMES_GPU.captures(&condition).filter(|_| !condition.contains("||")) else { return Branch::Both };
+    let is_whole = !condition.contains(['&', '>', '=']);
+    match (found.get(1).is_some(), is_alternative) {
+        (false, false) => Branch::Gpu,
+        (true, false) => Branch::Host,
+        (false, true) if is_whole => Branch::Host,
+        (true, true) if is_whole => Branch::Gpu,
+        _ => Branch::Both,
+    }
+}
