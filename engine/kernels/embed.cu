@@ -22,5 +22,6 @@ template <class T> __global__ void embed(const EmbedArgs args) {
     if (channel >= args.hidden) return;
     float value = load1(static_cast<const T*>(args.table) + u64(args.rows[blockIdx.x].token) * args.hidden + channel);
 #pragma unroll
-    for (u32 stream = 0; stream < 4; stream++) args.streams[(u64(blockIdx.x) * 4 + stream) * args.hidden + channel] = value;
+    for (u32 stream = 0; stream < 4; stream++)
+        args.streams[(u64(blockIdx.x) * 4 + stream) * args.hidden + channel] = value;
 }

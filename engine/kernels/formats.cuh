@@ -67,7 +67,8 @@ template <int LENGTH, Codebook CODEBOOK> struct Trellis {
 #pragma unroll
         for (int i = 1; i < WORDS; i++) {
             int half = strip * WORDS + i;
-            views[i] = half % 2 ? slab.words[half / 2] : __byte_perm(slab.words[half / 2], slab.words[half / 2 - 1], 0x5432);
+            views[i] =
+                half % 2 ? slab.words[half / 2] : __byte_perm(slab.words[half / 2], slab.words[half / 2 - 1], 0x5432);
         }
         u32 before = __shfl_sync(ALL_LANES, views[WORDS - 1], (lane_id() + 28) % 32);
         views[0] = __byte_perm(slab.words[strip * WORDS / 2], before, strip * WORDS % 2 ? 0x5410 : 0x5432);
@@ -87,7 +88,9 @@ struct Fp8 {
     static constexpr int WORDS = 16;
     static constexpr bool HAS_BLOCK_SCALES = true;
 
-    static __device__ __forceinline__ u32 widen_high_bytes(u32 bytes) { return (bytes & 0x80008000u) | (bytes >> 1 & 0x3F803F80u); }
+    static __device__ __forceinline__ u32 widen_high_bytes(u32 bytes) {
+        return (bytes & 0x80008000u) | (bytes >> 1 & 0x3F803F80u);
+    }
 
     static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
         u32 scale = __byte_perm(slab.scale, 0, 0x1010);

@@ -29,14 +29,16 @@ template <int ROWS> __device__ __forceinline__ void hadamard(float4 (&rows)[ROWS
 #pragma unroll
     for (float4& v : rows) {
         float4 pairs = make_float4(v.x + v.y, v.x - v.y, v.z + v.w, v.z - v.w);
-        v = scaled(make_float4(pairs.x + pairs.z, pairs.y + pairs.w, pairs.x - pairs.z, pairs.y - pairs.w), HADAMARD_GAIN);
+        v = scaled(make_float4(pairs.x + pairs.z, pairs.y + pairs.w, pairs.x - pairs.z, pairs.y - pairs.w),
+                   HADAMARD_GAIN);
     }
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
 #pragma unroll
         for (float4& v : rows) {
-            float4 other = make_float4(__shfl_xor_sync(ALL_LANES, v.x, distance), __shfl_xor_sync(ALL_LANES, v.y, distance),
-                                       __shfl_xor_sync(ALL_LANES, v.z, distance), __shfl_xor_sync(ALL_LANES, v.w, distance));
+            float4 other =
+                make_float4(__shfl_xor_sync(ALL_LANES, v.x, distance), __shfl_xor_sync(ALL_LANES, v.y, distance),
+                            __shfl_xor_sync(ALL_LANES, v.z, distance), __shfl_xor_sync(ALL_LANES, v.w, distance));
             v = add_scaled(other, v, lane_id() & distance ? -1.0f : 1.0f);
         }
     }
@@ -56,7 +58,8 @@ __device__ __forceinline__ float4 transformed_group(const f16* row, const Matrix
     return transform_input(load4_within(row, column, matrix.inputs), matrix, column);
 }
 
-template <int ROWS> __device__ __forceinline__ void transform_outputs(float4 (&products)[ROWS], const Matrix& matrix, u32 column) {
+template <int ROWS>
+__device__ __forceinline__ void transform_outputs(float4 (&products)[ROWS], const Matrix& matrix, u32 column) {
     float4 scales = matrix.is_exl3 ? load4(matrix.svh + column) : splat(matrix.gain);
     if (matrix.is_exl3) hadamard(products);
 #pragma unroll
@@ -72,7 +75,8 @@ __device__ __forceinline__ float4 transform_output(float4 product, const Matrix&
 // The products of several blocks that each took a share of the inputs, added in a fixed order. The loads of BATCH
 // splits of every row go out before the first is needed.
 template <int BATCH, int ROWS>
-__device__ __forceinline__ void sum_splits(float4 (&sums)[ROWS], const float* const (&firsts)[ROWS], u32 splits, u64 stride) {
+__device__ __forceinline__ void sum_splits(float4 (&sums)[ROWS], const float* const (&firsts)[ROWS], u32 splits,
+                                           u64 stride) {
 #pragma unroll
     for (float4& sum : sums) sum = splat(0.0f);
     for (u32 batch = 0; batch < splits; batch += BATCH) {
@@ -80,7 +84,8 @@ __device__ __forceinline__ void sum_splits(float4 (&sums)[ROWS], const float* co
 #pragma unroll
         for (u32 i = 0; i < BATCH * ROWS; i++) {
             u32 split = batch + i / ROWS;
-            parts[i] = split < splits ? load_fresh(reinterpret_cast<const float4*>(firsts[i % ROWS] + split * stride)) : splat(0.0f);
+            parts[i] = split < splits ? load_fresh(reinterpret_cast<const float4*>(firsts[i % ROWS] + split * stride))
+                                      : splat(0.0f);
         }
 #pragma unroll
         for (u32 i = 0; i < BATCH * ROWS; i++) {

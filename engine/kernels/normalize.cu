@@ -43,7 +43,8 @@ template <class T> __global__ void normalize_rotate(const NormalizeArgs args) {
     if (run.is_normalized) {
         float squares = 0.0f;
 #pragma unroll 8
-        for (u32 column = 4 * lane_id(); column < run.width; column += 128) squares += sum_of_squares(load4(input + column));
+        for (u32 column = 4 * lane_id(); column < run.width; column += 128)
+            squares += sum_of_squares(load4(input + column));
         factor = rsqrtf(warp_sum(squares) / float(run.width) + args.epsilon);
     }
     // Loads come in fours, ahead of the stores that might alias them.
@@ -52,12 +53,16 @@ template <class T> __global__ void normalize_rotate(const NormalizeArgs args) {
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
             u32 column = batch + 128 * i;
-            if (column < run.width) values[i] = mul(scaled(load4(input + column), factor), run.weight ? load4(run.weight + column) : splat(1.0f));
+            if (column < run.width)
+                values[i] =
+                    mul(scaled(load4(input + column), factor), run.weight ? load4(run.weight + column) : splat(1.0f));
         }
 #pragma unroll
         for (u32 i = 0; i < 4; i++) {
             u32 column = batch + 128 * i;
-            if (column < run.width) store4(output + column, run.is_rotated ? rotate(values[i], column, run.width, args.frequencies, position) : values[i]);
+            if (column < run.width)
+                store4(output + column,
+                       run.is_rotated ? rotate(values[i], column, run.width, args.frequencies, position) : values[i]);
         }
     }
 }

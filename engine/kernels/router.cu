@@ -49,7 +49,8 @@ __global__ void route(const RouterArgs args) {
     await_inputs();
     const float* logits = args.logits + u64(blockIdx.x) * args.experts;
     u32 choice = min(lane_id(), args.top_k - 1);
-    u32 expert = args.bias ? choose_by_score(args, logits) : args.table[u64(args.rows[blockIdx.x].token) * args.top_k + choice];
+    u32 expert =
+        args.bias ? choose_by_score(args, logits) : args.table[u64(args.rows[blockIdx.x].token) * args.top_k + choice];
     if (warp_id() > 0) return;
 
     bool is_choice = lane_id() < args.top_k;

@@ -42,7 +42,8 @@ __global__ void __launch_bounds__(1024) sample(const SampleArgs args) {
     for (u32 batch = threadIdx.x; batch < args.vocabulary; batch += 16 * blockDim.x) {
         float values[16];
 #pragma unroll
-        for (u32 i = 0; i < 16; i++) values[i] = batch + i * blockDim.x < args.vocabulary ? logits[batch + i * blockDim.x] : minus_infinity();
+        for (u32 i = 0; i < 16; i++)
+            values[i] = batch + i * blockDim.x < args.vocabulary ? logits[batch + i * blockDim.x] : minus_infinity();
 #pragma unroll
         for (u32 i = 0; i < 16; i++) {
             u32 token = batch + i * blockDim.x;

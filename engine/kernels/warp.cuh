@@ -24,7 +24,8 @@ __device__ __forceinline__ float warp_sum(float value) {
 
 __device__ __forceinline__ float warp_max(float value) {
 #pragma unroll
-    for (int distance = 16; distance > 0; distance /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    for (int distance = 16; distance > 0; distance /= 2)
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 }
 
@@ -53,15 +54,22 @@ __device__ __forceinline__ Span share_of(u32 count, u32 part, u32 parts) {
 }
 
 __device__ __forceinline__ float4 splat(float value) { return make_float4(value, value, value, value); }
-__device__ __forceinline__ float4 add(float4 a, float4 b) { return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w); }
-__device__ __forceinline__ float4 mul(float4 a, float4 b) { return make_float4(a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w); }
+__device__ __forceinline__ float4 add(float4 a, float4 b) {
+    return make_float4(a.x + b.x, a.y + b.y, a.z + b.z, a.w + b.w);
+}
+__device__ __forceinline__ float4 mul(float4 a, float4 b) {
+    return make_float4(a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w);
+}
 __device__ __forceinline__ float4 scaled(float4 a, float factor) { return mul(a, splat(factor)); }
 
 __device__ __forceinline__ float4 add_scaled(float4 sum, float4 a, float factor) {
-    return make_float4(fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(a.z, factor, sum.z), fmaf(a.w, factor, sum.w));
+    return make_float4(fmaf(a.x, factor, sum.x), fmaf(a.y, factor, sum.y), fmaf(a.z, factor, sum.z),
+                       fmaf(a.w, factor, sum.w));
 }
 
-__device__ __forceinline__ float sum_of_squares(float4 a) { return fmaf(a.x, a.x, a.y * a.y) + fmaf(a.z, a.z, a.w * a.w); }
+__device__ __forceinline__ float sum_of_squares(float4 a) {
+    return fmaf(a.x, a.x, a.y * a.y) + fmaf(a.z, a.z, a.w * a.w);
+}
 
 __device__ __forceinline__ float4 load4(const float* from) { return *reinterpret_cast<const float4*>(from); }
 __device__ __forceinline__ void store4(float* to, float4 values) { *reinterpret_cast<float4*>(to) = values; }
@@ -104,5 +112,6 @@ template <class T> __device__ __forceinline__ void store4_within(T* row, u32 col
 
 // Asks for weights ahead of their use, with the whole block.
 __device__ __forceinline__ void prefetch_bytes(const void* start, u32 bytes) {
-    for (u32 offset = 128 * threadIdx.x; offset < bytes; offset += 128 * blockDim.x) prefetch_l2(static_cast<const char*>(start) + offset);
+    for (u32 offset = 128 * threadIdx.x; offset < bytes; offset += 128 * blockDim.x)
+        prefetch_l2(static_cast<const char*>(start) + offset);
 }
