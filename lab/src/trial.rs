@@ -76,8 +76,10 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
     if let Some(path) = given.checkpoint.as_deref().filter(|_| !Project::is_meant(shared.dir.as_deref())) {
         built_in::admit(path, selection)?;
     }
+    // Links are not resolved: a file in a Hugging Face snapshot points at a nameless blob in another folder.
+    let absolute = |path: &Path| path.metadata().and_then(|_| std::path::absolute(path));
     let checkpoint =
-        given.checkpoint.map(|dir| dir.canonicalize().with_context(|| format!("--checkpoint {}", dir.display())));
+        given.checkpoint.map(|path| absolute(&path).with_context(|| format!("--checkpoint {}", path.display())));
     let options = Options {
         seed: given.seed,
         full_size: given.full_size,

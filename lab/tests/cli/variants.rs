@@ -1,7 +1,6 @@
 //! Checkpoints as they really come, through every command that takes one.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
@@ -10,7 +9,6 @@ use exl3_fixtures::{self as fixtures, Draft};
 use exl3_oracle::Rows;
 use serde_json::{Value, json};
 
-use crate::models::with_model;
 use crate::sandbox::{Ran, Sandbox};
 
 /// What the three commands make of a checkpoint. Each must succeed.
@@ -18,7 +16,7 @@ use crate::sandbox::{Ran, Sandbox};
 struct Results {
     outputs: Value,
     logits: Rows,
-    /// The name and ratio of each operation of `lab check`, and of the gate's case.
+    /// The name and ratio of each operation of `lab check`, and of each case of the gate.
     cases: Vec<(String, Value)>,
 }
 
@@ -27,28 +25,15 @@ impl Results {
         let sandbox = Sandbox::with(&[("prompt", "A story. On")]);
         let words = "run --json --prompt-file project/prompt --max-tokens 1 --logits logits";
         let outputs = sandbox.on_model(words, checkpoint).is(0, "").json()["outputs"].clone();
-        let record = sandbox.on_model("check --json --tokens 1", checkpoint).is(0, "").json();
-        let parts = record["gates"].as_array().unwrap().iter();
-        let mut cases: Vec<Value> =
-            parts.flat_map(|part| part["baseline"]["cases"].as_array().unwrap().clone()).collect();
-        cases.push(gate_case(&sandbox, checkpoint));
-        assert!(cases.iter().all(|case| case["status"] == "green"), "{:#}", cases[cases.len() - 1]);
-        let cases = cases.iter().map(|case| (case["name"].to_string(), case["ratio"].clone())).collect();
+        let mut cases = Vec::new();
+        for words in ["check --json --tokens 1", "gate moe-fused --json --checkpoint"] {
+            let record = sandbox.on_model(words, checkpoint).is(0, "layers.3.ffn").json();
+            let gates = record["gates"].as_array().unwrap().iter();
+            let measured = gates.flat_map(|gate| gate["baseline"]["cases"].as_array().unwrap());
+            cases.extend(measured.map(|case| (case["name"].to_string(), case["ratio"].clone())));
+        }
         Self { outputs, logits: sandbox.logits("logits"), cases }
     }
-}
-
-/// The case that `lab gate moe-fused --checkpoint` makes of the last layer, from the worker that it starts. The gate's
-/// seeded cases, which take far longer, do not read the checkpoint.
-fn gate_case(sandbox: &Sandbox, checkpoint: &Path) -> Value {
-    let request = json!({
-        "gate": "moe-fused", "cases": ["layers.3.ffn"], "checkpoint": checkpoint, "kernels": fixtures::path("../engine/kernels"),
-        "device": exl3_runner::DeviceChoice::Cpu, "seed": 0, "full_size": false, "stop_at_red": true, "oracle_cache": "project"
-    });
-    sandbox.write("request", &request.to_string());
-    let ran = Ran::from(sandbox.engine_command("worker").stdin(File::open(sandbox.path("request")).unwrap()));
-    let mut events = ran.is(0, "\"done\"").stdout.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    events.find_map(|event| event.get("case").cloned()).unwrap()
 }
 
 /// With `own_weights`, the forms that hold other numbers than `tiny`, and otherwise the rest.
@@ -86,16 +71,14 @@ fn every_format_of_weights_gives_the_clean_checkpoints_results() {
 }
 
 #[test]
-#[ignore = "needs minutes, to run whole gates"]
-fn whole_gates_take_a_checkpoint_and_the_linear_one_takes_any_architecture() {
-    let mut draft = Draft::tiny().sharded();
-    let sandbox = with_model(&draft);
-    let ran = sandbox.engine("gate moe-fused --json --checkpoint model/config.json");
-    ran.is(0, "\"layers.0.ffn\"").is(0, "\"layers.3.ffn\"");
+#[ignore = "needs minutes, to compile kernels for each format"]
+fn the_linear_gate_takes_any_architecture() {
+    let (sandbox, mut draft) = (Sandbox::with(&[]), Draft::tiny());
     draft.config = json!({"architectures": ["LlamaForCausalLM"]});
     draft.tensors.retain(|name, _| name.starts_with("head."));
     draft.write(&sandbox.path("llama"));
     sandbox.engine("gate exl3-linear --json --checkpoint llama").is(0, "\"name\": \"head\"");
+    sandbox.engine("gate moe-fused --checkpoint llama").is(1, "LlamaForCausalLM");
 }
 
 const COMMANDS: [&str; 3] = ["run --prompt A", "check --tokens 1", "gate moe-fused --checkpoint"];

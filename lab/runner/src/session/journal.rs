@@ -96,7 +96,8 @@ impl<'a> Journal<'a> {
 }
 
 /// A checkpoint is too large to read, so its files' names, sizes and times stand for it.
-fn file_stamps(folder: &Path) -> Vec<String> {
+fn file_stamps(checkpoint: &Path) -> Vec<String> {
+    let folder = checkpoint.parent().filter(|_| checkpoint.is_file()).unwrap_or(checkpoint);
     let files = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let stamp = |file: &Path| file.metadata().map(|found| (found.len(), found.modified().ok())).ok();
     let mut stamps: Vec<_> = files.map(|file| format!("{file:?} {:?}", stamp(&file))).collect();

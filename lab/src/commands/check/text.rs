@@ -19,7 +19,7 @@ pub fn describe(summary: &Summary) -> String {
             Layout::RankSliced { ranks } => format!("rank-sliced with tp {ranks}"),
         };
         let (layers, hidden, experts) = (config.num_hidden_layers, config.hidden_size, config.n_routed_experts);
-        text += &format!("DeepSeek-V4, {layout}: {layers} layers, hidden size {hidden}, {experts} experts\n");
+        text += &format!("DeepSeek-V4, {layout}: layers {layers}, hidden size {hidden}, experts {experts}\n");
     }
     if *files > 0 {
         let (bytes, plural) = (size(*file_bytes), if *files == 1 { "" } else { "s" });
