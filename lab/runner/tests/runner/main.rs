@@ -1,5 +1,7 @@
 //! The built-in gates' side of the runner, against a worker that only pretends.
 
+mod sweep;
+
 use std::fs;
 use std::time::Duration;
 

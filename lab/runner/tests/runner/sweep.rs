@@ -1,0 +1,60 @@
+//! Which workers the sweep starts for one automatic mutant.
+
+use std::fs;
+
+use exl3_mutants::Manifest;
+use exl3_record::{Device, DeviceKind, Mutant, Outcome};
+use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Options, Project, Selection};
+
+/// The mutant's entry, and "device build cases" for each worker after the one that ran variant 0.
+fn sweep(kind: DeviceKind, behaviour: &str) -> (Mutant, Vec<String>) {
+    let folder = tempfile::tempdir().unwrap();
+    let (script, requests) =
+        (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runner/sweep_worker.sh"), folder.path().join("requests"));
+    let built_in = BuiltIn {
+        gates: vec![BuiltInGate { name: "g".into(), about: String::new(), files: vec!["k.cu".into()] }],
+        kernels: [("k.cu".into(), "int k(int a, int b) { return a + b; }".into())].into(),
+        worker: "/bin/sh".into(),
+        worker_arguments: vec![script.into(), requests.clone().into(), behaviour.into()],
+    };
+    let device = Device { kind, name: "fake".into(), arch: None };
+    let mut options = Options::new(DeviceChoice::Auto, device, folder.path().join("out"));
+    options.scratch = Some(folder.path().join("scratch"));
+    let selection = Selection::Matrix { auto: true, floor: false, shard: None, in_diff: None };
+    let report = exl3_runner::run(&Project::built_in(built_in, Manifest::default()).unwrap(), &selection, &options);
+    let requests = fs::read_to_string(requests).unwrap();
+    let later = requests.lines().skip_while(|line| *line != "cpu 0 all").skip(1);
+    (report.unwrap().run().gates[0].mutants[0].clone(), later.map(str::to_owned).collect())
+}
+
+#[test]
+fn only_cases_that_reach_the_site_run_cheapest_first_and_only_a_survivor_is_built() {
+    let (caught, workers) = sweep(DeviceKind::Cpu, "numeric");
+    assert_eq!(caught.outcome, Outcome::Caught);
+    assert_eq!(workers, ["cpu 1 cheap", "cpu 1 dear"]);
+    let (survivor, workers) = sweep(DeviceKind::Cpu, "none");
+    assert_eq!(survivor.outcome, Outcome::Missed);
+    assert_eq!(workers, ["cpu 1 cheap", "cpu 1 dear", "cpu own cheap"]);
+}
+
+#[test]
+fn variants_that_are_red_when_off_catch_nothing() {
+    let (mutant, workers) = sweep(DeviceKind::Cpu, "rewriting");
+    assert_eq!(mutant.outcome, Outcome::Missed);
+    assert_eq!(workers, ["cpu own dear elsewhere cheap"]);
+}
+
+#[test]
+fn a_gpu_gets_a_mutant_only_if_it_ran_to_its_end_on_the_cpu_device() {
+    for reason in ["fault", "timeout", "guard", "race", "uninit", "undefined"] {
+        let (mutant, workers) = sweep(DeviceKind::Cuda, reason);
+        assert_eq!((mutant.outcome, mutant.settled_on_cpu), (Outcome::Caught, true), "{reason}");
+        assert_eq!(workers, ["cpu 1 cheap", "cpu 1 dear"], "{reason}");
+    }
+    let (mutant, workers) = sweep(DeviceKind::Cuda, "numeric");
+    assert_eq!((mutant.outcome, mutant.settled_on_cpu), (Outcome::Caught, false));
+    assert_eq!(workers[2..], ["cuda own dear"]);
+    let (mutant, workers) = sweep(DeviceKind::Cuda, "none");
+    assert_eq!(mutant.outcome, Outcome::Missed);
+    assert_eq!(workers[3..], ["cuda own cheap", "cuda own dear"]);
+}
