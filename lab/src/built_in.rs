@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use exl3_checkpoint::Checkpoint;
 use exl3_device::{Info, Kind, Source, Target};
-use exl3_gates::harness::{Gate, Report, Session, Setup};
+use exl3_gates::harness::{Examiner, Gate, Report, Setup};
 use exl3_record::{Device, DeviceKind};
 use exl3_runner::protocol::{Event, Kernel, Reached, Request, limit_processor_seconds, processor_seconds};
 use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Project, Selection};
@@ -71,18 +71,18 @@ pub fn serve(request: &Request, send: &mut dyn FnMut(Event)) -> Result<()> {
         oracle_cache: Some(request.oracle_cache.clone()),
         save_red: request.save_red.clone(),
     };
-    let session = Session::open(gate, target(request.device)?, Source::from_dir(&request.kernels)?, setup)?;
-    send(Event::Device(recorded(session.device().info())));
+    let examiner = Examiner::open(gate, target(request.device)?, Source::from_dir(&request.kernels)?, setup)?;
+    send(Event::Device(recorded(examiner.device().info())));
     if let Some(variant) = request.variant {
-        session.device().set_variant(variant.into())?;
+        examiner.device().set_variant(variant.into())?;
     }
     let mut started = 0.0;
-    session.run(request.cases.as_deref(), request.stop_at_red, &mut |report| {
+    examiner.run(request.cases.as_deref(), request.stop_at_red, &mut |report| {
         if let Report::Started(_) = report {
             started = processor_seconds();
             request.processor_seconds.into_iter().for_each(limit_processor_seconds);
         } else if let (Report::Launched(_), Some(0)) = (&report, request.variant)
-            && let Ok(marks) = session.device().take_marks()
+            && let Ok(marks) = examiner.device().take_marks()
         {
             send(Event::Reached(Reached { marks, seconds: processor_seconds() - started }));
         }

@@ -2,6 +2,7 @@
 
 mod reference;
 mod sequences;
+mod state;
 
 use std::ops::ControlFlow;
 

@@ -1,11 +1,11 @@
-//! What all gates share. A [`Gate`] lists [`Case`]s; a [`Session`] runs each as a [`Trial`], which gathers comparisons.
+//! What all gates share. A [`Gate`] lists [`Case`]s; an [`Examiner`] runs each as a [`Trial`], which gathers comparisons.
 
 mod cache;
 mod case;
 pub(crate) mod compare;
+mod examiner;
 pub(crate) mod failure;
 mod saved;
-mod session;
 mod ties;
 mod trial;
 pub mod values;
@@ -13,6 +13,6 @@ pub mod values;
 pub use anyhow::Result;
 pub use case::{Case, Gate, Setup};
 pub use compare::Expected;
+pub use examiner::{Examiner, Report};
 pub use failure::require;
-pub use session::{Report, Session};
 pub use trial::Trial;

@@ -1,4 +1,4 @@
 //! The harness itself: a comparison that cannot fail would make every gate worthless.
 
 mod compare;
-mod session;
+mod examiner;

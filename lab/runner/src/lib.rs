@@ -1,10 +1,11 @@
 //! Internal: plans, scratch copies and worker processes.
 //!
 //! A run flows one way, for built-in gates and for a `lab.toml` alike: a [`Project`] and a [`Selection`] make a
-//! plan; a bench patches scratch source and runs the gate on it; the session writes the record.
+//! plan; a bench patches scratch source and runs the gate on it; the campaign writes the record.
 
 mod automatic;
 mod bench;
+mod campaign;
 mod device;
 mod floor;
 mod in_diff;
@@ -16,8 +17,8 @@ mod process;
 mod project;
 pub mod protocol;
 mod scratch;
-mod session;
 
+pub use campaign::run;
 pub use device::{DeviceChoice, require_arch};
 pub use init::starter;
 pub use listing::{ListedAutomatic, ListedGate, ListedMutant, Listing};
@@ -25,7 +26,6 @@ pub use options::{DEFAULT_SAMPLE, Options, parse_duration, parse_size};
 pub use plan::Selection;
 pub use project::{BuiltIn, BuiltInGate, KERNELS, MANIFEST, Project};
 pub use scratch::{Removed, clean};
-pub use session::run;
 
 /// A line of progress on standard error, which may be closed.
 fn note(line: &str) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::session::JOURNAL;
+use crate::campaign::JOURNAL;
 
 const NEVER_COPIED: [&str; 6] = [".git", ".hg", ".svn", ".jj", "__pycache__", "lab.out"];
 /// What CMake leaves among the sources when it is run there.

@@ -31,7 +31,7 @@ use crate::{Options, Project, Selection, note};
 const TICK: Duration = Duration::from_millis(250);
 
 /// What the gates of a run share.
-struct Session<'a> {
+struct Campaign<'a> {
     project: &'a Project,
     options: &'a Options,
     journal: Journal<'a>,
@@ -58,8 +58,8 @@ pub fn run(project: &Project, selection: &Selection, options: &Options) -> Resul
     };
     let claim = Journal::claim(&options.out)?;
     let (recorder, progress) = (&Recorder::start(record, &options.out)?, &Progress::new(&plan));
-    let session = |source: &str| {
-        anyhow::Ok(Session {
+    let campaign = |source: &str| {
+        anyhow::Ok(Campaign {
             project,
             options,
             journal: Journal::open(&claim, project, options, source)?,
@@ -72,8 +72,8 @@ pub fn run(project: &Project, selection: &Selection, options: &Options) -> Resul
             let described = format!("{} {:?} {:?}", env!("CARGO_PKG_VERSION"), built_in.kernels, project.manifest);
             let digest = blake3::hash(described.as_bytes()).to_string();
             recorder.set_digest(digest.clone());
-            let (session, workers) = (session(&digest)?, Workers::new(built_in, options, scratch, deadline)?);
-            session.sweep(&plan, &session.run_plan(&plan, &workers)?, &workers)
+            let (campaign, workers) = (campaign(&digest)?, Workers::new(built_in, options, scratch, deadline)?);
+            campaign.sweep(&plan, &campaign.run_plan(&plan, &workers)?, &workers)
         }
         Kind::Commands(tree) => {
             if options.jobs.is_some_and(|jobs| jobs > 1) {
@@ -85,7 +85,7 @@ pub fn run(project: &Project, selection: &Selection, options: &Options) -> Resul
             let mut bench = Commands::new(tree, &project.manifest, options, copy, deadline);
             progress.doing("setup");
             bench.set_up()?;
-            session(&digests.whole)?.run_plan(&plan, &bench).map(drop)
+            campaign(&digests.whole)?.run_plan(&plan, &bench).map(drop)
         }
     })
 }
@@ -135,7 +135,7 @@ fn while_reporting(recorder: &Recorder, progress: &Progress, work: impl FnOnce()
     }
 }
 
-impl Session<'_> {
+impl Campaign<'_> {
     fn run_plan<'s>(&'s self, plan: &'s Plan<'_>, bench: &'s dyn Bench) -> Result<Vec<GateRun<'s>>> {
         let gates = plan.gates.iter().enumerate().map(|(index, planned)| GateRun::new(self, bench, index, planned));
         let gates: Vec<_> = gates.collect();

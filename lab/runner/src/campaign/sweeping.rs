@@ -10,13 +10,13 @@ use exl3_record::{Mutant, Outcome, Status};
 
 use super::gate_run::{GateRun, enter};
 use super::journal::Saved;
-use super::{Session, entry};
+use super::{Campaign, entry};
 use crate::automatic::Candidate;
 use crate::bench::{Bench, Found, Sweep, Workers};
 use crate::note;
 use crate::plan::Plan;
 
-impl Session<'_> {
+impl Campaign<'_> {
     pub(super) fn sweep(&self, plan: &Plan<'_>, runs: &[GateRun<'_>], workers: &Workers<'_>) -> Result<()> {
         let pending: Vec<_> = plan.swept.iter().filter(|candidate| !self.is_settled(candidate)).cloned().collect();
         self.progress.skip((plan.swept.len() - pending.len()) as u64);

@@ -1,7 +1,7 @@
 use std::cell::Cell;
 
 use exl3_device::{Source, Target};
-use exl3_gates::harness::{Case, Expected, Gate, Report, Result, Session, Setup, Trial};
+use exl3_gates::harness::{Case, Examiner, Expected, Gate, Report, Result, Setup, Trial};
 use exl3_oracle::{Rows, Selection};
 use exl3_record::{Measurement, Reason, Status};
 
@@ -13,7 +13,7 @@ fn run(cases: fn(&Setup) -> Result<Vec<Case>>, setup: Setup) -> Vec<Measurement>
             measured.push(*case);
         }
     };
-    Session::open(&gate, Target::Cpu, Source::default(), setup).unwrap().run(None, false, &mut listen).unwrap();
+    Examiner::open(&gate, Target::Cpu, Source::default(), setup).unwrap().run(None, false, &mut listen).unwrap();
     measured
 }
 

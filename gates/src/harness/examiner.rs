@@ -26,7 +26,7 @@ pub enum Report {
     CompileFailed(String),
 }
 
-pub struct Session {
+pub struct Examiner {
     gate: Gate,
     setup: Setup,
     device: Device,
@@ -34,7 +34,7 @@ pub struct Session {
     launches: Vec<String>,
 }
 
-impl Session {
+impl Examiner {
     pub fn open(gate: &Gate, target: Target, source: Source, setup: Setup) -> Result<Self> {
         let launches = (gate.launches)(&source);
         let options =

@@ -8,7 +8,7 @@ use exl3_mutants::{DOUBLING, Mutant};
 use exl3_record::{Baseline, Outcome, Reason, Seen, Status};
 
 use super::journal::Saved;
-use super::{Session, entry};
+use super::{Campaign, entry};
 use crate::bench::{Bench, Reference, Trial};
 use crate::floor;
 use crate::plan::{PlannedGate, PlannedMutant};
@@ -26,7 +26,7 @@ pub(super) enum Task {
 }
 
 pub(super) struct GateRun<'a> {
-    session: &'a Session<'a>,
+    campaign: &'a Campaign<'a>,
     bench: &'a dyn Bench,
     index: usize,
     planned: &'a PlannedGate<'a>,
@@ -49,9 +49,9 @@ struct Doubts {
 
 impl<'a> GateRun<'a> {
     /// Settles at once whatever need not run.
-    pub fn new(session: &'a Session<'a>, bench: &'a dyn Bench, index: usize, planned: &'a PlannedGate<'a>) -> Self {
+    pub fn new(campaign: &'a Campaign<'a>, bench: &'a dyn Bench, index: usize, planned: &'a PlannedGate<'a>) -> Self {
         let mut run = Self {
-            session,
+            campaign,
             bench,
             index,
             planned,
@@ -63,14 +63,14 @@ impl<'a> GateRun<'a> {
             match run.earlier(Task::Floor) {
                 Some(&Saved::Floor(floor)) => {
                     run.edit(|gate| gate.floor = Some(floor));
-                    session.progress.skip(floor::TRIALS);
+                    campaign.progress.skip(floor::TRIALS);
                 }
                 _ => run.tasks.push(Task::Floor),
             }
         }
         for position in 0..planned.mutants.len() {
             if run.settle(position) {
-                session.progress.skip(1);
+                campaign.progress.skip(1);
             } else {
                 run.tasks.push(Task::Mutant(position));
             }
@@ -86,7 +86,7 @@ impl<'a> GateRun<'a> {
         match mutant.apply(self.bench.source(), DOUBLING) {
             Ok(patched) => {
                 (entry.diff, entry.sites) = (patched.diff(), entry::sites(&patched));
-                self.session.recorder.add_sources(&patched);
+                self.campaign.recorder.add_sources(&patched);
             }
             Err(stale) => {
                 entry.judge(Status::NotRun, Seen::NoMatch);
@@ -95,7 +95,7 @@ impl<'a> GateRun<'a> {
         }
         if let Some(Saved::Mutant(earlier)) = self.earlier(Task::Mutant(position)) {
             entry = exl3_record::Mutant { command: entry.command, ..*earlier.clone() };
-            self.session.progress.count_reused();
+            self.campaign.progress.count_reused();
         }
         let is_known = entry.outcome != Outcome::NotRun || entry.left_out.is_some();
         self.edit(|gate| gate.mutants[position] = entry);
@@ -111,7 +111,7 @@ impl<'a> GateRun<'a> {
     pub fn perform(&self, task: Task) -> Result<Vec<Task>> {
         match (task, self.reference.get()) {
             (Task::Baseline, _) => return self.baseline(),
-            _ if self.doubts().void => self.session.progress.skip(steps(task)),
+            _ if self.doubts().void => self.campaign.progress.skip(steps(task)),
             (Task::Mutant(position), Some(reference)) => self.mutant(position, reference)?,
             (Task::Floor, Some(reference)) => self.floor(reference)?,
             (Task::Close, Some(reference)) if self.doubts().unchecked => self.recheck(reference, None, "at the end")?,
@@ -123,32 +123,32 @@ impl<'a> GateRun<'a> {
     fn baseline(&self) -> Result<Vec<Task>> {
         if let Some(Saved::Baseline(earlier)) = self.earlier(Task::Baseline).filter(|_| self.tasks.is_empty()) {
             self.edit(|gate| gate.baseline = earlier.clone());
-            self.session.progress.skip(1);
+            self.campaign.progress.skip(1);
             return Ok(Vec::new());
         }
         self.announce("baseline");
         let reference = self.bench.baseline(self.planned.gate)?;
-        self.session.progress.advance(1);
+        self.campaign.progress.advance(1);
         if reference.baseline.status != Status::Green {
             self.void(reference.baseline)?;
             return Ok(self.tasks.clone());
         }
         self.edit(|gate| gate.baseline = reference.baseline.clone());
-        self.session.journal.save(&self.key(Task::Baseline), &Saved::Baseline(reference.baseline.clone()))?;
+        self.campaign.journal.save(&self.key(Task::Baseline), &Saved::Baseline(reference.baseline.clone()))?;
         self.reference.get_or_init(|| reference);
         Ok(self.tasks.clone())
     }
 
     fn mutant(&self, position: usize, reference: &Reference) -> Result<()> {
         let mutant = &self.planned.mutants[position].mutant;
-        if mutant.operator.is_some() && self.session.recorder.has_caught(&mutant.name) {
-            self.session.progress.skip(1);
+        if mutant.operator.is_some() && self.campaign.recorder.has_caught(&mutant.name) {
+            self.campaign.progress.skip(1);
             return Ok(());
         }
         self.announce(&mutant.name);
         let start = Instant::now();
         let trial = self.attempt(reference, mutant, DOUBLING)?;
-        self.session.progress.advance(1);
+        self.campaign.progress.advance(1);
         let mut doubts = self.doubts();
         if doubts.void {
             return Ok(());
@@ -180,7 +180,7 @@ impl<'a> GateRun<'a> {
         let found = floor::bisect(|eps| -> Result<bool, Result<Trial>> {
             self.announce(&format!("floor, trying {eps:.1e}"));
             let trial = self.attempt(reference, mutant, eps).map_err(Err)?;
-            self.session.progress.advance(1);
+            self.campaign.progress.advance(1);
             trials += 1;
             last_unbuilt = None;
             match &trial.seen {
@@ -195,7 +195,7 @@ impl<'a> GateRun<'a> {
                 _ => Err(Ok(trial)),
             }
         });
-        self.session.progress.skip(floor::TRIALS.saturating_sub(trials));
+        self.campaign.progress.skip(floor::TRIALS.saturating_sub(trials));
         let failed = match (found, last_unbuilt) {
             (Ok(exl3_record::FLOOR_LIMIT), Some(unbuilt)) => unbuilt,
             (Err(trial), _) => trial?,
@@ -208,7 +208,7 @@ impl<'a> GateRun<'a> {
         };
         // A search that could not finish stands in the record as a mutant that did not run, and fails the run.
         let planned = PlannedMutant { mutant: mutant.clone(), patch: None };
-        let mut entry = entry::mutant(self.session.project, self.session.options, self.planned.gate, &planned);
+        let mut entry = entry::mutant(self.campaign.project, self.campaign.options, self.planned.gate, &planned);
         (entry.name, entry.left_out) = (format!("{} (floor)", mutant.name), None);
         enter(&mut entry, failed, start);
         if !self.doubts().void {
@@ -264,37 +264,37 @@ impl<'a> GateRun<'a> {
         });
         let mut tasks =
             [Task::Baseline, Task::Floor].into_iter().chain((0..self.planned.mutants.len()).map(Task::Mutant));
-        tasks.try_for_each(|task| self.session.journal.save(&self.key(task), &Saved::Withdrawn))
+        tasks.try_for_each(|task| self.campaign.journal.save(&self.key(task), &Saved::Withdrawn))
     }
 
     fn release(&self, doubts: &mut Doubts) -> Result<()> {
         doubts.held_since = None;
-        doubts.held.drain(..).try_for_each(|(key, result)| self.session.journal.save(&key, &result))
+        doubts.held.drain(..).try_for_each(|(key, result)| self.campaign.journal.save(&key, &result))
     }
 
     fn key(&self, task: Task) -> String {
-        let (gate, journal) = (self.planned.gate, &self.session.journal);
+        let (gate, journal) = (self.planned.gate, &self.campaign.journal);
         match task {
             Task::Baseline | Task::Close => journal.key(gate),
             Task::Floor => journal.key(&(gate, self.planned.floor)),
             Task::Mutant(position) => {
                 let mutant = &self.planned.mutants[position].mutant;
-                let waiver = self.session.project.manifest.waiver(&gate.name, &mutant.name);
+                let waiver = self.campaign.project.manifest.waiver(&gate.name, &mutant.name);
                 journal.key(&(gate, mutant, waiver.map(|waiver| &waiver.reason)))
             }
         }
     }
 
     fn earlier(&self, task: Task) -> Option<&'a Saved> {
-        self.session.journal.earlier(&self.key(task))
+        self.campaign.journal.earlier(&self.key(task))
     }
 
     fn edit<T>(&self, change: impl FnOnce(&mut exl3_record::Gate) -> T) -> T {
-        self.session.recorder.edit(self.index, change)
+        self.campaign.recorder.edit(self.index, change)
     }
 
     fn announce(&self, what: &str) {
-        self.session.progress.doing(&format!("{}: {what}", self.planned.gate.name));
+        self.campaign.progress.doing(&format!("{}: {what}", self.planned.gate.name));
     }
 
     fn doubts(&self) -> MutexGuard<'_, Doubts> {
