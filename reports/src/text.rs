@@ -18,7 +18,11 @@ pub fn number(x: f64) -> String {
 }
 
 pub fn percent(share: f64) -> String {
-    format!("{}%", number(share * 100.0))
+    match share * 100.0 {
+        // A power of ten beside a per cent sign takes two readings.
+        small @ 1e-7..0.01 => format!("{small:.*}%", (1.0 - small.log10().floor()) as usize),
+        other => format!("{}%", number(other)),
+    }
 }
 
 /// A score, rounded down so that one miss among thousands is not 100%.
@@ -76,6 +80,7 @@ mod tests {
     #[test]
     fn one_miss_is_never_a_full_score() {
         assert_eq!([score(0.99999), score(0.97), score(1.0)], ["99.9%", "97%", "100%"]);
+        assert_eq!([percent(7.1e-5), percent(6.04e-8), percent(0.00131)], ["0.0071%", "0.0000060%", "0.13%"]);
     }
 
     #[test]
