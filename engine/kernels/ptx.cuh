@@ -59,17 +59,6 @@ __device__ __forceinline__ float2 unpack_f16x2(u32 pair) {
 #endif
 }
 
-// The explicit `.rn` stops the assembler from fusing a product into a sum.
-__device__ __forceinline__ u32 add_f16x2(u32 a, u32 b) {
-#ifdef __CUDA_ARCH__
-    u32 sum;
-    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(a), "r"(b));
-    return sum;
-#else
-    return cpu::narrow(cpu::widen(a) + cpu::widen(b));
-#endif
-}
-
 // The sum of a's halves, and the sum of b's. The adder picks halves by itself, which spares the logic unit a shuffle.
 __device__ __forceinline__ u32 add_halves(u32 a, u32 b) {
 #ifdef __CUDA_ARCH__
@@ -84,6 +73,7 @@ __device__ __forceinline__ u32 add_halves(u32 a, u32 b) {
 #endif
 }
 
+// The explicit `.rn` stops the assembler from fusing a product into a sum.
 __device__ __forceinline__ u32 mul_f16x2(u32 a, u32 b) {
 #ifdef __CUDA_ARCH__
     u32 product;
@@ -101,16 +91,6 @@ __device__ __forceinline__ u32 fma_f16x2(u32 a, u32 b, u32 c) {
     return result;
 #else
     return cpu::narrow(cpu::add_to_odd(cpu::widen(a) * cpu::widen(b), cpu::widen(c)));
-#endif
-}
-
-__device__ __forceinline__ u32 pack_bf16x2(float lo, float hi) {
-#ifdef __CUDA_ARCH__
-    u32 pair;
-    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(hi), "f"(lo));
-    return pair;
-#else
-    return cpu::to_bf16(lo) | cpu::to_bf16(hi) << 16;
 #endif
 }
 
@@ -161,18 +141,7 @@ __device__ __forceinline__ void mma_f16(float (&c)[4], const u32 (&a)[4], u32 b0
         : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 #else
-    cpu::mma(cpu::MMA_F16, c, a, b0, b1);
-#endif
-}
-
-__device__ __forceinline__ void mma_bf16(float (&c)[4], const u32 (&a)[4], u32 b0, u32 b1) {
-#ifdef __CUDA_ARCH__
-    asm volatile(
-        "mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-        : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
-#else
-    cpu::mma(cpu::MMA_BF16, c, a, b0, b1);
+    cpu::mma(c, a, b0, b1);
 #endif
 }
 
@@ -186,18 +155,6 @@ __device__ __forceinline__ void load_matrices(u32 (&r)[4], const void* shared_ro
 #ifdef __CUDA_ARCH__
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
                  : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
-                 : "r"(shared_address(shared_row))
-                 : "memory");
-#else
-    cpu::load_matrices(cpu::MATRICES, r, shared_row);
-#endif
-}
-
-// The addresses of lanes 16 to 31 are ignored.
-__device__ __forceinline__ void load_matrices(u32 (&r)[2], const void* shared_row) {
-#ifdef __CUDA_ARCH__
-    asm volatile("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {%0,%1}, [%2];"
-                 : "=r"(r[0]), "=r"(r[1])
                  : "r"(shared_address(shared_row))
                  : "memory");
 #else
@@ -223,18 +180,7 @@ __device__ __forceinline__ void copy_async(void* shared, const void* global) {
 #ifdef __CUDA_ARCH__
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global) : "memory");
 #else
-    cpu::copy_async(shared, global, true);
-#endif
-}
-
-// Where not `valid`, writes zeros and does not read `global`.
-__device__ __forceinline__ void copy_async_or_zero(void* shared, const void* global, bool valid) {
-#ifdef __CUDA_ARCH__
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(shared)), "l"(global),
-                 "r"(valid ? 16 : 0)
-                 : "memory");
-#else
-    cpu::copy_async(shared, global, valid);
+    cpu::copy_async(shared, global);
 #endif
 }
 
@@ -297,26 +243,6 @@ __device__ __forceinline__ u32 load_fresh(const u32* global) {
 #ifdef __CUDA_ARCH__
     u32 v;
     asm volatile("ld.global.cg.u32 %0, [%1];" : "=r"(v) : "l"(global) : "memory");
-    return v;
-#else
-    return cpu::load(cpu::READ_GLOBAL, global);
-#endif
-}
-
-__device__ __forceinline__ float load_fresh(const float* global) {
-#ifdef __CUDA_ARCH__
-    float v;
-    asm volatile("ld.global.cg.f32 %0, [%1];" : "=f"(v) : "l"(global) : "memory");
-    return v;
-#else
-    return cpu::load(cpu::READ_GLOBAL, global);
-#endif
-}
-
-__device__ __forceinline__ float2 load_fresh(const float2* global) {
-#ifdef __CUDA_ARCH__
-    float2 v;
-    asm volatile("ld.global.cg.v2.f32 {%0,%1}, [%2];" : "=f"(v.x), "=f"(v.y) : "l"(global) : "memory");
     return v;
 #else
     return cpu::load(cpu::READ_GLOBAL, global);

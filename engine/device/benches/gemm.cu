@@ -12,7 +12,7 @@ struct Params {
 __device__ __forceinline__ u32 decode_pair(u32 word, int shift) {
     const u32 a = and_xor<0x8fff8fff, 0x3b603b60>((__funnelshift_r(word, word, shift) & 0xffff) * 0xcbac1fedu);
     const u32 b = and_xor<0x8fff8fff, 0x3b603b60>((__funnelshift_r(word, word, shift + 4) & 0xffff) * 0xcbac1fedu);
-    return add_f16x2(__byte_perm(a, b, 0x5410), __byte_perm(a, b, 0x7632));
+    return add_halves(a, b);
 }
 
 __global__ void gemm(Params p) {

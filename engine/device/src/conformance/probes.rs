@@ -1,7 +1,7 @@
 //! Every piece of `ptx.cuh` and every emulated intrinsic: a body for `probe.cu`, and the same in plain Rust.
 
-use super::values::{Input, Rule, halves, pair, to_bf16, to_f16};
-use half::{bf16, f16};
+use super::values::{Input, Rule, halves, pair, to_f16};
+use half::f16;
 use std::array::from_fn;
 
 pub type Words = [u32; 12];
@@ -83,7 +83,6 @@ fn half_precision() -> Vec<Probe> {
             [pair(to_f16(float(a[0])), to_f16(float(a[1])))]
         }),
         scalar("unpack_f16x2", widening, unpack, |a| wide(a[0]).map(|value| (value as f32).to_bits())),
-        scalar("add_f16x2", HALVES, "r[0] = add_f16x2(a[0], a[1]);", |a| per_half(a, |a, b, _| a + b)),
         scalar("add_halves", HALVES, "r[0] = add_halves(a[0], a[1]);", |mut a| {
             let ([a_low, a_high], [b_low, b_high]) = (halves(a[0]), halves(a[1]));
             (a[0], a[1]) = (pair(a_low, b_low), pair(a_high, b_high));
@@ -95,13 +94,6 @@ fn half_precision() -> Vec<Probe> {
         scalar("fma_f16x2 at ties", HALVES, "r[0] = fma_f16x2(a[0], 0x3e003e00, 0x80010001);", |mut a| {
             (a[1], a[2]) = (0x3e00_3e00, 0x8001_0001);
             per_half(a, |a, b, c| a * b + c)
-        }),
-        scalar("mul_f16x2 then add_f16x2", HALVES, "r[0] = add_f16x2(mul_f16x2(a[0], a[1]), a[2]);", |mut a| {
-            [a[0]] = per_half(a, |a, b, _| a * b);
-            per_half(a, |product, _, c| product + c)
-        }),
-        scalar("pack_bf16x2", (Input::Floats, Rule::Bf16s), "r[0] = pack_bf16x2(f[0], f[1]);", |a| {
-            [pair(to_bf16(float(a[0])), to_bf16(float(a[1])))]
         }),
     ]
 }
@@ -232,15 +224,11 @@ fn warps() -> Vec<Probe> {
     ]
 }
 
-fn mma(name: &'static str, kind: (Input, Rule), widen: fn(u16) -> f64) -> Probe {
-    let function = name.split(' ').next().unwrap_or_default();
-    let body = format!(
-        "float c[4] = {{f[6], f[7], f[8], f[9]}}; const u32 left[4] = {{a[0], a[1], a[2], a[3]}}; \
-         {function}(c, left, a[4], a[5]); for (int i = 0; i < 4; ++i) r[i] = bits(c[i]);"
-    );
+fn mma(name: &'static str, kind: (Input, Rule)) -> Probe {
+    let body = "float c[4] = {f[6], f[7], f[8], f[9]}; const u32 left[4] = {a[0], a[1], a[2], a[3]}; \
+                mma_f16(c, left, a[4], a[5]); for (int i = 0; i < 4; ++i) r[i] = bits(c[i]);";
     probe(name, kind, body, move |warp, lane| {
-        let element =
-            |group: usize, k: usize, word: usize| widen(halves(warp[4 * (group % 8) + k % 8 / 2][word])[k % 2]);
+        let element = |group: usize, k: usize, word: usize| wide(warp[4 * (group % 8) + k % 8 / 2][word])[k % 2];
         from_fn::<_, 4, _>(|i| {
             let (row, column) = (lane / 4 + 8 * (i / 2), 2 * (lane % 4) + i % 2);
             let products = (0..16).map(|k| element(row, k, row / 8 + 2 * (k / 8)) * element(column, k, 4 + k / 8));
@@ -250,19 +238,14 @@ fn mma(name: &'static str, kind: (Input, Rule), widen: fn(u16) -> f64) -> Probe 
 }
 
 fn tensor_cores() -> Vec<Probe> {
-    let (from_f16, from_bf16) = (|bits| f16::from_bits(bits).to_f64(), |bits| bf16::from_bits(bits).to_f64());
     // Seventeen terms below 1, each of which the hardware may truncate at about 2⁻²³ of the largest.
     let rounded = Rule::Absolute(4e-6);
-    let two = "u32 m[2]; load_matrices(m, rows + lane); r[0] = m[0], r[1] = m[1];";
     vec![
-        mma("mma_f16 on integers", (Input::WholeFragments(to_f16), Rule::Ulps(0)), from_f16),
-        mma("mma_f16", (Input::Fragments(to_f16), rounded), from_f16),
-        mma("mma_bf16 on integers", (Input::WholeFragments(to_bf16), Rule::Ulps(0)), from_bf16),
-        mma("mma_bf16", (Input::Fragments(to_bf16), rounded), from_bf16),
-        probe("load_matrices, four", BITS, "load_matrices(r, rows + (lane ^ 5));", |warp, lane| {
+        mma("mma_f16 on integers", (Input::WholeFragments, Rule::Ulps(0))),
+        mma("mma_f16", (Input::Fragments, rounded)),
+        probe("load_matrices", BITS, "load_matrices(r, rows + (lane ^ 5));", |warp, lane| {
             from_fn::<_, 4, _>(|matrix| warp[(8 * matrix + lane / 4) ^ 5][lane % 4])
         }),
-        probe("load_matrices, two", BITS, two, |warp, lane| [0, 8].map(|first| warp[first + lane / 4][lane % 4])),
         probe("load_matrices_transposed", BITS, "load_matrices_transposed(r, rows + lane);", |warp, lane| {
             let element = |row: usize| halves(warp[row + 2 * (lane % 4)][lane / 8])[lane / 4 % 2];
             [0, 8, 16, 24].map(|first| pair(element(first), element(first + 1)))
@@ -272,14 +255,13 @@ fn tensor_cores() -> Vec<Probe> {
 
 fn memory() -> Vec<Probe> {
     let copies = "uint4* to = dynamic_shared<uint4>(); copy_async(to + lane, in + 4); commit_copies(); \
-        copy_async_or_zero(rows + lane, in + 8, a[0] & 1); commit_copies(); wait_copies<1>(); __syncwarp(); \
+        copy_async(rows + lane, in + 8); commit_copies(); wait_copies<1>(); __syncwarp(); \
         r[0] = to[lane ^ 1].x, r[1] = to[lane ^ 1].w; wait_copies<0>(); r[2] = rows[lane].x, r[3] = rows[lane].w;";
     let streaming = "prefetch_l2(in); uint2 v = load_streaming((const uint2*)in + 1); \
         uint4 w = load_streaming((const uint4*)in + 1); \
         r[0] = load_streaming(in + 1), r[1] = v.x - v.y, r[2] = w.x - w.y, r[3] = w.z - w.w;";
-    let fresh = "float2 v = load_fresh((const float2*)in + 1); float4 w = load_fresh((const float4*)in + 1); \
-        r[0] = load_fresh(in + 1) ^ bits(load_fresh((const float*)in)), r[1] = bits(v.x) - bits(v.y), \
-        r[2] = bits(w.x) - bits(w.y), r[3] = bits(w.z) - bits(w.w);";
+    let fresh = "float4 w = load_fresh((const float4*)in + 1); \
+        r[0] = load_fresh(in + 1), r[1] = bits(w.x) - bits(w.y), r[2] = bits(w.z) - bits(w.w);";
     let atomics = |name, cells: &str| {
         let body = format!(
             "atomicAdd({cells}, a[0]), atomicMax((int*){cells} + 1, (int)a[0] >> 1), \
@@ -297,15 +279,12 @@ fn memory() -> Vec<Probe> {
                     r[2] = atomicAdd((int*)&rows[lane].x, 1), r[3] = rows[lane].x;";
     vec![
         probe("asynchronous copies", BITS, copies, |warp, lane| {
-            let (own, valid) = (warp[lane], warp[lane][0] & 1);
-            [warp[lane ^ 1][4], warp[lane ^ 1][7], own[8] * valid, own[11] * valid]
+            [warp[lane ^ 1][4], warp[lane ^ 1][7], warp[lane][8], warp[lane][11]]
         }),
         scalar("load_streaming", BITS, streaming, |a| {
             [a[1], a[2].wrapping_sub(a[3]), a[4].wrapping_sub(a[5]), a[6].wrapping_sub(a[7])]
         }),
-        scalar("load_fresh", BITS, fresh, |a| {
-            [a[1] ^ a[0], a[2].wrapping_sub(a[3]), a[4].wrapping_sub(a[5]), a[6].wrapping_sub(a[7])]
-        }),
+        scalar("load_fresh", BITS, fresh, |a| [a[1], a[4].wrapping_sub(a[5]), a[6].wrapping_sub(a[7])]),
         atomics("shared atomics", "cells"),
         atomics("global atomics", "warp_out"),
         scalar("what atomics return", BITS, returned, |a| [a[0], a[4], a[4].min(a[5]), a[4].min(a[5]).wrapping_add(1)]),

@@ -1,7 +1,7 @@
 //! The probes' seeded inputs, and the rules by which their outputs are compared.
 
 use crate::cpu::mix;
-use half::{bf16, f16};
+use half::f16;
 
 /// How to draw a lane's twelve words.
 #[derive(Clone, Copy)]
@@ -15,9 +15,9 @@ pub enum Input {
     /// Floats between two bounds, with edge cases.
     Between(f32, f32),
     /// Six pairs and four floats: integers, whose sums are exact in any order.
-    WholeFragments(fn(f32) -> u16),
+    WholeFragments,
     /// Six pairs and four floats, all within ±1.
-    Fragments(fn(f32) -> u16),
+    Fragments,
 }
 
 const EDGE_BITS: [u32; 8] = [0, 1, 31, 32, 33, 0x7fff_ffff, 0x8000_0000, u32::MAX];
@@ -45,10 +45,6 @@ pub fn to_f16(value: f32) -> u16 {
     f16::from_f32(value).to_bits()
 }
 
-pub fn to_bf16(value: f32) -> u16 {
-    bf16::from_f32(value).to_bits()
-}
-
 pub fn pair(lo: u16, hi: u16) -> u32 {
     u32::from(lo) | u32::from(hi) << 16
 }
@@ -62,8 +58,8 @@ impl Input {
         let (bits, choice) = (mix(seed) as u32, mix(!seed) as usize);
         let (edge, pick) = (choice.is_multiple_of(4), choice >> 8);
         let between = |low: f32, high: f32, bits: u32| low + (high - low) * (bits & 0xffff) as f32 / 65535.0;
-        let fragment = |narrow: fn(f32) -> u16, value: &dyn Fn(u32) -> f32| match word {
-            0..6 => pair(narrow(value(bits)), narrow(value(bits >> 16))),
+        let fragment = |value: &dyn Fn(u32) -> f32| match word {
+            0..6 => pair(to_f16(value(bits)), to_f16(value(bits >> 16))),
             _ => value(bits).to_bits(),
         };
         match self {
@@ -71,12 +67,11 @@ impl Input {
             Self::Halves if edge => EDGE_HALVES[pick % 10] | EDGE_HALVES[pick / 10 % 10] << 16,
             Self::Floats | Self::Between(..) if edge => EDGE_FLOATS[pick % EDGE_FLOATS.len()].to_bits(),
             Self::Floats if choice % 4 == 1 => f16::from_bits(bits as u16).to_f32().to_bits() | 0x1000,
-            Self::Floats if choice % 8 == 2 => bits & 0xffff_0000 | 0x8000,
             Self::Floats if choice % 8 == 6 => bits & 0x8fff_ffff | 0x3000_0000,
             Self::Bits | Self::Halves | Self::Floats => bits,
             Self::Between(low, high) => between(low, high, bits).to_bits(),
-            Self::WholeFragments(narrow) => fragment(narrow, &|bits| (bits % 33) as f32 - 16.0),
-            Self::Fragments(narrow) => fragment(narrow, &|bits| between(-1.0, 1.0, bits)),
+            Self::WholeFragments => fragment(&|bits| (bits % 33) as f32 - 16.0),
+            Self::Fragments => fragment(&|bits| between(-1.0, 1.0, bits)),
         }
     }
 }
@@ -86,7 +81,6 @@ impl Input {
 pub enum Rule {
     Bits,
     Halves,
-    Bf16s,
     Floats,
     /// The hardware's documented error, plus one for the twin's.
     Ulps(u32),
@@ -96,14 +90,12 @@ pub enum Rule {
 impl Rule {
     pub fn agree(self, a: u32, b: u32) -> bool {
         let (x, y) = (f32::from_bits(a), f32::from_bits(b));
-        let narrow = |infinity: u16| {
-            halves(a).into_iter().zip(halves(b)).all(|(a, b)| a == b || (a & 0x7fff).min(b & 0x7fff) > infinity)
-        };
         let rank = |bits: u32| i64::from(bits & 0x7fff_ffff) * if bits >> 31 == 0 { 1 } else { -1 };
         match self {
             Self::Bits => a == b,
-            Self::Halves => narrow(0x7c00),
-            Self::Bf16s => narrow(0x7f80),
+            Self::Halves => {
+                halves(a).into_iter().zip(halves(b)).all(|(a, b)| a == b || (a & 0x7fff).min(b & 0x7fff) > 0x7c00)
+            }
             _ if x.is_nan() || y.is_nan() => x.is_nan() && y.is_nan(),
             Self::Floats => a == b,
             Self::Ulps(ulps) => rank(a).abs_diff(rank(b)) <= ulps.into(),

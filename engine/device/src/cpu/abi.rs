@@ -19,10 +19,9 @@ pub mod meeting {
     pub const SUM: u32 = 6;
     pub const MAXIMUM: u32 = 7;
     pub const MMA_F16: u32 = 8;
-    pub const MMA_BF16: u32 = 9;
-    pub const MATRICES: u32 = 10;
-    pub const MATRICES_TRANSPOSED: u32 = 11;
-    pub const EXIT: u32 = 12;
+    pub const MATRICES: u32 = 9;
+    pub const MATRICES_TRANSPOSED: u32 = 10;
+    pub const EXIT: u32 = 11;
 
     pub fn name(meeting: u32) -> &'static str {
         match meeting & 0xff {
@@ -31,7 +30,7 @@ pub mod meeting {
             SHUFFLE => "a shuffle",
             BALLOT | MATCH => "a vote",
             SUM | MAXIMUM => "a warp reduction",
-            MMA_F16 | MMA_BF16 => "an mma",
+            MMA_F16 => "an mma",
             _ => "a matrix load",
         }
     }

@@ -4,13 +4,7 @@
 //! halves of Bᵀ. Products of 16-bit values are exact in f32, so the fused and plain paths give the same bits.
 
 use super::abi::Exchange;
-use half::{bf16, f16};
-
-#[derive(Clone, Copy)]
-pub enum Format {
-    F16,
-    Bf16,
-}
+use half::f16;
 
 pub fn has_avx2() -> bool {
     #[cfg(target_arch = "x86_64")]
@@ -19,23 +13,20 @@ pub fn has_avx2() -> bool {
     false
 }
 
-pub fn multiply(format: Format, exchange: &mut Exchange) {
+pub fn multiply(exchange: &mut Exchange) {
     #[cfg(target_arch = "x86_64")]
     if has_avx2() {
         // SAFETY: the features were just detected.
-        return unsafe { multiply_avx2(format, exchange) };
+        return unsafe { multiply_avx2(exchange) };
     }
-    multiply_portable(format, exchange);
+    multiply_portable(exchange);
 }
 
-fn multiply_portable(format: Format, exchange: &mut Exchange) {
+fn multiply_portable(exchange: &mut Exchange) {
     use half::slice::HalfFloatSliceExt;
     let mut tiles = [[[0f32; 8]; 8]; 6];
     let (halves, wide) = (exchange.input.as_flattened(), tiles.as_flattened_mut().as_flattened_mut());
-    match format {
-        Format::F16 => bytemuck::cast_slice::<_, f16>(halves).convert_to_f32_slice(wide),
-        Format::Bf16 => bytemuck::cast_slice::<_, bf16>(halves).convert_to_f32_slice(wide),
-    }
+    bytemuck::cast_slice::<_, f16>(halves).convert_to_f32_slice(wide);
     let b: [[f32; 8]; 16] = std::array::from_fn(|k| std::array::from_fn(|n| tiles[4 + k / 8][n][k % 8]));
     for (row, sums) in exchange.sums.iter_mut().enumerate() {
         let mut products = [0f32; 8];
@@ -49,17 +40,13 @@ fn multiply_portable(format: Format, exchange: &mut Exchange) {
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma,f16c")]
-fn multiply_avx2(format: Format, exchange: &mut Exchange) {
+fn multiply_avx2(exchange: &mut Exchange) {
     use bytemuck::{cast, cast_ref};
     use std::arch::x86_64::*;
-    let widen = |row: __m128i| match format {
-        Format::F16 => _mm256_cvtph_ps(row),
-        Format::Bf16 => _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(row))),
-    };
     let tiles: &[[__m128i; 8]; 6] = cast_ref(&exchange.input);
     let mut a = [[[0f32; 8]; 8]; 4];
     for (wide, row) in a.as_flattened_mut().iter_mut().zip(tiles.as_flattened()) {
-        *wide = cast(widen(*row));
+        *wide = cast(_mm256_cvtph_ps(*row));
     }
     // Kept in memory, where a broadcast is a plain load and not a shuffle.
     let a = std::hint::black_box(&a);
@@ -75,7 +62,7 @@ fn multiply_avx2(format: Format, exchange: &mut Exchange) {
             }
         }
         for k in 0..8 {
-            b[8 * half + k] = widen(rows[k]);
+            b[8 * half + k] = _mm256_cvtph_ps(rows[k]);
         }
     }
     for (half, sums) in exchange.sums.chunks_exact_mut(8).enumerate() {
@@ -98,16 +85,14 @@ mod tests {
 
     #[test]
     fn the_portable_product_has_the_same_bits_as_the_vector_one() {
-        for format in [Format::F16, Format::Bf16] {
-            let mut fast = Exchange { sums: [[0.25; 8]; 16], ..Exchange::default() };
-            for (seed, word) in (0..).zip(fast.input.as_flattened_mut()) {
-                *word = mix(seed) as u32 & 0x8fff_8fff | 0x3000_3000;
-            }
-            let mut portable = fast.clone();
-            multiply(format, &mut fast);
-            multiply_portable(format, &mut portable);
-            assert_eq!(fast.sums, portable.sums);
-            assert_ne!(fast.sums, [[0.25; 8]; 16]);
+        let mut fast = Exchange { sums: [[0.25; 8]; 16], ..Exchange::default() };
+        for (seed, word) in (0..).zip(fast.input.as_flattened_mut()) {
+            *word = mix(seed) as u32 & 0x8fff_8fff | 0x3000_3000;
         }
+        let mut portable = fast.clone();
+        multiply(&mut fast);
+        multiply_portable(&mut portable);
+        assert_eq!(fast.sums, portable.sums);
+        assert_ne!(fast.sums, [[0.25; 8]; 16]);
     }
 }

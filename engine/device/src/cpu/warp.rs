@@ -1,7 +1,7 @@
 //! Warp operations, each done once for all lanes when the last has arrived.
 
 use super::abi::{Exchange, WARP, meeting};
-use super::mma::{Format, multiply};
+use super::mma::multiply;
 use crate::error::{Error, Violation};
 use std::array;
 
@@ -25,8 +25,7 @@ pub fn perform(operation: u32, live: u32, exchange: &mut Exchange) -> Result<(),
             let what = format!("waits at {} for lanes that have exited", meeting::name(operation));
             return Err(Violation::new(Error::Deadlock, what));
         }
-        meeting::MMA_F16 => multiply(Format::F16, exchange),
-        meeting::MMA_BF16 => multiply(Format::Bf16, exchange),
+        meeting::MMA_F16 => multiply(exchange),
         // Lanes left their rows end to end, which is already the order of the fragments.
         meeting::MATRICES => exchange.output.copy_from_slice(&exchange.input[..4]),
         meeting::MATRICES_TRANSPOSED => {

@@ -68,11 +68,6 @@ CPU_INLINE Floats add_to_odd(Floats a, Floats b) {
     return (Floats)(((Words)sum - too_large) | inexact);
 }
 
-CPU_INLINE unsigned to_bf16(float value) {
-    const unsigned bits = __builtin_bit_cast(unsigned, value);
-    return value != value ? 0x7fffu : (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
-}
-
 CPU_INLINE float flush(float value) {
     return __builtin_fabsf(value) < 0x1p-126f ? __builtin_copysignf(0.0f, value) : value;
 }

@@ -22,7 +22,7 @@ typedef unsigned Words __attribute__((vector_size(16)));
 typedef unsigned LooseWords __attribute__((vector_size(16), aligned(4)));
 
 enum Meeting : unsigned {
-    BARRIER, BARRIER_OR, SYNC_WARP, SHUFFLE, BALLOT, MATCH, SUM, MAXIMUM, MMA_F16, MMA_BF16, MATRICES,
+    BARRIER, BARRIER_OR, SYNC_WARP, SHUFFLE, BALLOT, MATCH, SUM, MAXIMUM, MMA_F16, MATRICES,
     MATRICES_TRANSPOSED, EXIT,
 };
 
@@ -130,7 +130,7 @@ CPU_UNCHECKED unsigned exchange(unsigned meeting, unsigned value, unsigned sourc
     return thread->warp->out[0][thread->lane];
 }
 
-CPU_UNCHECKED Floats exchange_fragments(Meeting kind, Floats c, Words a, unsigned b0, unsigned b1) {
+CPU_UNCHECKED Floats exchange_fragments(Floats c, Words a, unsigned b0, unsigned b1) {
     Thread* thread = self();
     Exchange* warp = thread->warp;
     const unsigned lane = thread->lane;
@@ -138,39 +138,35 @@ CPU_UNCHECKED Floats exchange_fragments(Meeting kind, Floats c, Words a, unsigne
     warp->in[4][lane] = b0, warp->in[5][lane] = b1;
     float *top = warp->sums[0][lane], *bottom = warp->sums[1][lane];
     top[0] = c[0], top[1] = c[1], bottom[0] = c[2], bottom[1] = c[3];
-    wait_for_others(thread, kind);
+    wait_for_others(thread, MMA_F16);
     return Floats{top[0], top[1], bottom[0], bottom[1]};
 }
 
-CPU_INLINE void mma(Meeting kind, float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-    const Floats d = exchange_fragments(kind, Floats{c[0], c[1], c[2], c[3]}, Words{a[0], a[1], a[2], a[3]}, b0, b1);
+CPU_INLINE void mma(float (&c)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+    const Floats d = exchange_fragments(Floats{c[0], c[1], c[2], c[3]}, Words{a[0], a[1], a[2], a[3]}, b0, b1);
     c[0] = d[0], c[1] = d[1], c[2] = d[2], c[3] = d[3];
 }
 
-CPU_UNCHECKED Words exchange_rows(Meeting kind, unsigned rows, const void* row) {
+CPU_UNCHECKED Words exchange_rows(Meeting kind, const void* row) {
     Thread* thread = self();
     Exchange* warp = thread->warp;
     const unsigned lane = thread->lane;
-    if (lane < rows) {
-        note_here(READ_SHARED, row, 16);
-        ((LooseWords*)warp->in)[lane] = *(const LooseWords*)row;
-    }
+    note_here(READ_SHARED, row, 16);
+    ((LooseWords*)warp->in)[lane] = *(const LooseWords*)row;
     wait_for_others(thread, kind);
     return Words{warp->out[0][lane], warp->out[1][lane], warp->out[2][lane], warp->out[3][lane]};
 }
 
-template <int COUNT>
-CPU_INLINE void load_matrices(Meeting kind, unsigned (&r)[COUNT], const void* row) {
-    const Words loaded = exchange_rows(kind, 8 * COUNT, row);
-    r[0] = loaded[0], r[1] = loaded[1];
-    if constexpr (COUNT == 4) r[2] = loaded[2], r[3] = loaded[3];
+CPU_INLINE void load_matrices(Meeting kind, unsigned (&r)[4], const void* row) {
+    const Words loaded = exchange_rows(kind, row);
+    r[0] = loaded[0], r[1] = loaded[1], r[2] = loaded[2], r[3] = loaded[3];
 }
 
 // The bytes move at once, but the checks refuse every access to them until the copier has waited.
-CPU_UNCHECKED void copy_async(void* shared, const void* global, bool valid) {
-    if (valid) note_here(READ_GLOBAL, global, 16);
+CPU_UNCHECKED void copy_async(void* shared, const void* global) {
+    note_here(READ_GLOBAL, global, 16);
     note_here(START_COPY, shared, 16);
-    *(LooseWords*)shared = valid ? *(const LooseWords*)global : LooseWords{};
+    *(LooseWords*)shared = *(const LooseWords*)global;
 }
 
 template <size_t BYTES>
