@@ -35,8 +35,9 @@ pub fn few_rows() -> Vec<Scenario> {
             ..resident("sums-past-fp16")
         },
         Scenario { hidden: 256, shared: shared(128), ..streamed("tile-8") },
-        Scenario { hidden: 198, intermediate: 139, splitting: SPLIT, ..streamed("tile-8-split") },
-        Scenario { hidden: 640, intermediate: 640, ..Scenario::new("five-panels", &[5], 1, Streamed(8)) },
+        Scenario { hidden: 198, intermediate: 138, splitting: SPLIT, ..streamed("tile-8-split") },
+        // One more than the warps in a block of the gather and activation kernels.
+        Scenario { hidden: 1152, intermediate: 1152, ..Scenario::new("nine-panels", &[5], 1, Streamed(8)) },
     ]
 }
 
