@@ -150,7 +150,8 @@ fn red(case: &Measurement) -> String {
     };
     let reason = case.reason.map(|reason| format!("{reason}: ")).unwrap_or_default();
     let place = if case.name.is_empty() { String::new() } else { format!(" (case {})", case.name) };
-    format!("{reason}{what}{place}")
+    // A device's own message may open with the same word.
+    format!("{reason}{}{place}", what.strip_prefix(&reason).unwrap_or(&what))
 }
 
 fn meaning(reason: Reason) -> &'static str {
