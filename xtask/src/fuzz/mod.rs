@@ -5,14 +5,12 @@ mod mutate;
 mod parsers;
 
 use std::hint::black_box;
-use std::num::NonZeroUsize;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
 use exl3_checkpoint::random::Random;
-use rayon::prelude::*;
+use exl3_runner::protocol::processor_seconds;
 use xshell::Shell;
 
 /// Accepted inputs are mutated further, which leads deeper than one step from a sample does.
@@ -21,14 +19,11 @@ const MAX_CORPUS: usize = 200;
 /// Feed damaged files to each of our parsers; a panic is a failure
 #[derive(clap::Args)]
 pub struct Args {
-    /// For each parser
+    /// Of processor time, for each parser
     #[arg(long, default_value_t = 10)]
     seconds: u64,
     #[arg(long, default_value_t = 0)]
     seed: u64,
-    /// Parsers at a time
-    #[arg(short, long, default_value = "1")]
-    jobs: NonZeroUsize,
     /// Only these parsers
     names: Vec<String>,
 }
@@ -58,8 +53,7 @@ pub fn run(sh: &Shell, args: Args) -> anyhow::Result<()> {
     let is_chosen = |parser: &&Parser| args.names.is_empty() || args.names.iter().any(|name| name == parser.name);
     let (chosen, folder) = (Vec::from_iter(parsers.iter().filter(is_chosen)), sh.current_dir().join("target/fuzz"));
     let failure = |parser: &&Parser| fuzz(&folder, parser, &args).err().map(|error| format!("{error:#}"));
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(args.jobs.get()).build()?;
-    let failures: Vec<String> = pool.install(|| chosen.par_iter().with_max_len(1).filter_map(failure).collect());
+    let failures: Vec<String> = chosen.iter().filter_map(failure).collect();
     ensure!(failures.is_empty(), "{}", failures.join("\n"));
     Ok(())
 }
@@ -67,17 +61,17 @@ pub fn run(sh: &Shell, args: Args) -> anyhow::Result<()> {
 fn fuzz(folder: &Path, Parser { name, samples, accepts }: &Parser, args: &Args) -> anyhow::Result<()> {
     ensure!(samples.iter().all(|sample| accepts(sample)), "{name} refuses one of its own samples");
     let (mut random, mut corpus) = (Random::new(args.seed), samples.clone());
-    let (started, mut tried, mut accepted, mut slowest) = (Instant::now(), 0u64, 0u64, Duration::ZERO);
-    while started.elapsed().as_secs() < args.seconds {
+    let (started, mut tried, mut accepted, mut slowest) = (processor_seconds(), 0u64, 0u64, 0f64);
+    while processor_seconds() - started < args.seconds as f64 {
         let parents = if random.below(2) == 0 { samples } else { &corpus };
         let input = mutate::mutate(&parents[random.below(parents.len())], &mut random);
-        let before = Instant::now();
+        let before = processor_seconds();
         let Ok(was_accepted) = catch_unwind(AssertUnwindSafe(|| accepts(&input))) else {
             let file = folder.join(format!("{name}-{}-{tried}", args.seed));
             std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&file, &input))?;
             bail!("{name} panicked on the input saved as {}", file.display());
         };
-        slowest = slowest.max(before.elapsed());
+        slowest = slowest.max(processor_seconds() - before);
         tried += 1;
         accepted += u64::from(was_accepted);
         if was_accepted && input.len() < 1 << 20 {
@@ -87,6 +81,6 @@ fn fuzz(folder: &Path, Parser { name, samples, accepts }: &Parser, args: &Args) 
             corpus.push(input);
         }
     }
-    println!("{name}: no panic in {tried} inputs, of which {accepted} were accepted; the slowest took {slowest:.0?}");
+    println!("{name}: no panic in {tried} inputs, of which {accepted} were accepted; the slowest took {slowest:.2} s");
     Ok(())
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::hint::black_box;
 
-use exl3_mutants::{DOUBLING, InnerPath, Manifest, Mutant, parse_diff};
+use exl3_mutants::auto::{self, Variants};
+use exl3_mutants::{AutoTarget, DOUBLING, InnerPath, Manifest, Mutant, parse_diff};
 use exl3_record::{Run, Shard, merge};
 use exl3_reports::Report;
 use exl3_runner::{DeviceChoice, parse_duration, parse_size};
@@ -36,7 +37,7 @@ patch = "k.diff"
 
 pub fn all() -> Vec<Parser> {
     let mut all = checkpoints::all();
-    all.extend([manifest(), diff(), patcher(), waivers(), record(), prompt_ids(), options()]);
+    all.extend([manifest(), diff(), patcher(), operators(), waivers(), record(), prompt_ids(), options()]);
     all
 }
 
@@ -74,6 +75,20 @@ fn diff() -> Parser {
 fn patcher() -> Parser {
     let mutants = parse_manifest(MANIFEST.as_bytes()).expect("the sample is valid").mutants;
     of_text("patcher", &[KERNEL], move |text| mutants.iter().filter(|mutant| applies(mutant, text)).count() > 0)
+}
+
+/// Damaged source, of which automatic mutants are made, applied and put behind switches.
+fn operators() -> Parser {
+    let samples =
+        [KERNEL, include_str!("../../../engine/kernels/remember.cu"), include_str!("../../../engine/kernels/rope.cuh")];
+    let target = AutoTarget { file: InnerPath::new("k.cu").expect("the name is valid"), functions: Vec::new() };
+    of_text("operators", &samples, move |text| {
+        let source = BTreeMap::from([("k.cu".to_owned(), text.to_owned())]);
+        auto::generate(&source, &target).is_ok_and(|(mutants, _)| {
+            black_box(mutants.iter().filter(|it| it.mutant.apply(&source, DOUBLING).is_ok()).count());
+            shown(Variants::new(&source, &mutants))
+        })
+    })
 }
 
 fn waivers() -> Parser {
