@@ -25,6 +25,6 @@ pub use error::{Error, Problem, Result};
 pub use index::Index;
 pub use summary::{Layout, Storage, Summary};
 pub use tensor::Tensor;
-pub use text::decode_text;
+pub use text::{LFS_POINTER, decode_text, is_lfs_pointer};
 pub use weights::*;
 pub use write::{to_safetensors, write_safetensors};

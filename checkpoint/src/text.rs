@@ -9,9 +9,9 @@ use serde::de::DeserializeOwned;
 
 use crate::Problem;
 
-pub(crate) const LFS_POINTER: &str = "is a Git LFS pointer, not the file itself; run `git lfs pull`";
+pub const LFS_POINTER: &str = "is a Git LFS pointer, not the file itself; run `git lfs pull`";
 
-pub(crate) fn is_lfs_pointer(bytes: &[u8]) -> bool {
+pub fn is_lfs_pointer(bytes: &[u8]) -> bool {
     bytes.starts_with(b"version https://git-lfs") || bytes.starts_with(b"version https://hawser")
 }
 

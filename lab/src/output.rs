@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
+pub use exl3_runner::note;
 use serde_json::{Value, json};
 
 const BAD_INPUT: u8 = 1;
@@ -79,11 +80,6 @@ impl Output {
 pub fn stream(text: &str) -> bool {
     let mut stdout = io::stdout().lock();
     stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).is_ok()
-}
-
-/// A line of progress or a warning, on standard error. Unlike `eprintln!`, it survives a closed pipe.
-pub fn note(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
 }
 
 fn error_document(message: &str, exit: u8) -> Value {

@@ -27,8 +27,8 @@ pub use plan::Selection;
 pub use project::{BuiltIn, BuiltInGate, KERNELS, MANIFEST, Project};
 pub use scratch::{Removed, clean};
 
-/// A line of progress on standard error, which may be closed.
-fn note(line: &str) {
+/// A line of progress or a warning, on standard error. Unlike `eprintln!`, it survives a closed pipe.
+pub fn note(line: &str) {
     use std::io::{IsTerminal, Write};
     let over_the_bar = if std::io::stderr().is_terminal() { "\r\x1b[K" } else { "" };
     let _ = writeln!(std::io::stderr(), "{over_the_bar}{line}");

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, ensure};
+use exl3_checkpoint::{LFS_POINTER, decode_text, is_lfs_pointer};
 
 const LARGEST_FILE: u64 = 256 << 20;
 
@@ -13,7 +14,7 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut bytes = Vec::new();
     File::open(path).and_then(|file| file.take(LARGEST_FILE + 1).read_to_end(&mut bytes)).context("cannot be read")?;
     ensure!(bytes.len() as u64 <= LARGEST_FILE, "is over the limit of {} MiB", LARGEST_FILE >> 20);
-    Ok(exl3_checkpoint::decode_text(&bytes).map_err(anyhow::Error::msg)?.into_owned())
+    Ok(decode_text(&bytes).map_err(anyhow::Error::msg)?.into_owned())
 }
 
 pub struct Tokenizer(tokenizers::Tokenizer);
@@ -26,10 +27,7 @@ impl Tokenizer {
     /// Errors do not name the file.
     pub fn parse(path: &Path) -> anyhow::Result<Self> {
         let parse = |text: String| {
-            ensure!(
-                !text.starts_with("version https://git-lfs"),
-                "is a Git LFS pointer, not the file itself; run `git lfs pull`"
-            );
+            ensure!(!is_lfs_pointer(text.as_bytes()), LFS_POINTER);
             text.parse::<tokenizers::Tokenizer>().map_err(|error| anyhow!("is not a tokenizer: {error}"))
         };
         let mut tokenizer = read_text(path).and_then(parse)?;
