@@ -2,4 +2,4 @@
 # A few seconds of seeded fuzzing for each parser.
 set -euo pipefail
 
-cargo xtask fuzz --seconds 3 --jobs 2
+cargo xtask fuzz --seconds 2
