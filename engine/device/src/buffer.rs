@@ -67,7 +67,7 @@ unsafe impl<T: 'static> Pod for Ptr<T> {}
 
 /// May be dropped while launches that use it are in flight; on a GPU the drop waits for them.
 pub struct Buffer<T> {
-    device: Device,
+    pub(crate) device: Device,
     ptr: Ptr<T>,
     len: usize,
 }
@@ -125,7 +125,7 @@ impl<T: Pod> Buffer<T> {
         self.device.stream().backend_for(Event::Copy { bytes })?.copy(to, from, bytes)
     }
 
-    fn span(&self, range: Range<usize>) -> Result<(u64, usize)> {
+    pub(crate) fn span(&self, range: Range<usize>) -> Result<(u64, usize)> {
         if range.start > range.end || range.end > self.len {
             return Err(Error::Invalid(format!("elements {range:?} are not within a buffer of {}", self.len)));
         }

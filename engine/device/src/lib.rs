@@ -16,6 +16,7 @@ mod device;
 mod doctor;
 mod error;
 mod kernel;
+mod noise;
 mod options;
 mod source;
 mod stream;

@@ -257,7 +257,7 @@ fn memory() -> Vec<Probe> {
     let copies = "uint4* to = dynamic_shared<uint4>(); copy_async(to + lane, in + 4); commit_copies(); \
         copy_async(rows + lane, in + 8); commit_copies(); wait_copies<1>(); __syncwarp(); \
         r[0] = to[lane ^ 1].x, r[1] = to[lane ^ 1].w; wait_copies<0>(); r[2] = rows[lane].x, r[3] = rows[lane].w;";
-    let streaming = "prefetch_l2(in); uint2 v = load_streaming((const uint2*)in + 1); \
+    let streaming = "prefetch_l2(in + 2); uint2 v = load_streaming((const uint2*)in + 1); \
         uint4 w = load_streaming((const uint4*)in + 1); \
         r[0] = load_streaming(in + 1), r[1] = v.x - v.y, r[2] = w.x - w.y, r[3] = w.z - w.w;";
     let fresh = "float4 w = load_fresh((const float4*)in + 1); \

@@ -52,6 +52,7 @@ pub enum Note {
     WaitCopies,
     Fence,
     WaitForPreviousKernel,
+    Prefetch,
 }
 
 #[repr(u32)]

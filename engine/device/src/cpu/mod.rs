@@ -162,7 +162,7 @@ impl Backend for Cpu {
     fn free(&mut self, address: u64, _guard: usize) {
         self.buffers.remove(&address);
         if let Some(checks) = &mut self.checks {
-            checks.memory.remove_buffer(address as usize);
+            checks.remove_buffer(address as usize);
         }
     }
 
@@ -228,10 +228,7 @@ impl Backend for Cpu {
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        if let Some(checks) = &mut self.checks {
-            checks.host_synchronized();
-        }
-        Ok(())
+        self.checks.as_mut().map_or(Ok(()), Checks::host_synchronized)
     }
 
     fn set_variant(&mut self, variant: u32) -> Result<()> {

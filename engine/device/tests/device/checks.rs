@@ -106,6 +106,18 @@ fn only_settled_data_may_be_read_before_the_wait() {
 }
 
 #[test]
+fn a_prefetch_must_be_of_something_that_is_then_read() {
+    let wait = "wait_for_previous_kernel();  // add";
+    let prefetching = |address: &str| {
+        let device = open(&edited(wait, &format!("prefetch_l2({address}); {wait}")), checked());
+        run(&device, "add<1>").and_then(|_| device.synchronize())
+    };
+    prefetching("p.in + 255").unwrap();
+    assert!(matches!(prefetching("p.in + 256"), Err(Error::Fault(what)) if what.contains("out of bounds")));
+    assert!(matches!(prefetching("p.counters"), Err(Error::Fault(what)) if what.contains("no kernel then read")));
+}
+
+#[test]
 fn reads_of_unwritten_memory_are_caught() {
     assert_caught("add<1>", ["p.in[global_index()] + ADD", "p.scratch[0]"], Error::Uninit, "of a buffer");
     assert_caught("staged_copy", ["p.in + 64 * blockIdx.x", "p.scratch"], Error::Uninit, "reads 16 bytes");

@@ -1,11 +1,13 @@
 //! The rules that every memory access of a checked kernel must keep.
 
 mod history;
+mod prefetches;
 mod shadow;
 
 use super::abi::{Note, WARP};
 use crate::error::{Error, Result, Violation};
 use history::{History, Stamp};
+use prefetches::Prefetches;
 use shadow::{Cell, Shadow};
 use std::{collections::VecDeque, ops::Range};
 
@@ -19,6 +21,7 @@ pub struct Checks {
     /// Readable but not tracked: the parameters, and the kernel's constant tables.
     constants: [Range<usize>; 2],
     copies: Vec<Copies>,
+    prefetches: Prefetches,
     dependent_launch: bool,
     /// For each warp, the lanes that are past `wait_for_previous_kernel()`.
     waited: [u32; WARP],
@@ -54,14 +57,22 @@ impl Checks {
             history,
             constants: [0..0, 0..0],
             copies: Vec::new(),
+            prefetches: Prefetches::default(),
             dependent_launch,
             waited: [0; WARP],
             launch_waited: false,
         }
     }
 
-    pub fn host_synchronized(&mut self) {
+    pub fn host_synchronized(&mut self) -> Result<()> {
         self.settled = self.history.tick();
+        self.prefetches.verdict(&mut self.memory)
+    }
+
+    pub fn remove_buffer(&mut self, start: usize) {
+        let len = self.memory.find(start, 1).map_or(0, |region| region.len);
+        self.prefetches.settle(&mut self.memory, start..start + len);
+        self.memory.remove_buffer(start);
     }
 
     pub fn begin_launch(
@@ -122,6 +133,7 @@ impl Checks {
             }
             Note::CommitCopies => self.copies[thread].committed_groups += 1,
             Note::WaitCopies => self.land_copies(thread, amount),
+            Note::Prefetch => return self.prefetches.ask(&mut self.memory, address, self.history.launch_started),
             Note::Fence => self.history.fence(thread),
             Note::WaitForPreviousKernel => {
                 self.waited[thread / WARP] |= 1 << (thread % WARP);
