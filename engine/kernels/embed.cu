@@ -20,8 +20,8 @@ template <class T> __global__ void embed(const EmbedArgs args) {
     await_inputs();
     u32 channel = blockIdx.y * blockDim.x + threadIdx.x;
     if (channel >= args.hidden) return;
-    float value = load1(static_cast<const T*>(args.table) + u64(args.rows[blockIdx.x].token) * args.hidden + channel);
+    float value = load1(row_at(static_cast<const T*>(args.table), args.rows[blockIdx.x].token, args.hidden) + channel);
 #pragma unroll
     for (u32 stream = 0; stream < 4; stream++)
-        args.streams[(u64(blockIdx.x) * 4 + stream) * args.hidden + channel] = value;
+        row_at(args.streams, blockIdx.x * 4 + stream, args.hidden)[channel] = value;
 }

@@ -6,7 +6,7 @@
 #include "moe.cuh"
 
 template <class Input, class... Formats>
-__global__ void __launch_bounds__(GEMM_THREADS, Input::BLOCKS_PER_SM) moe_fused_gemm(const ExpertGemmArgs args) {
+__global__ void __launch_bounds__(GEMM_THREADS, Input::TILE <= 16 ? 4 : 2) moe_fused_gemm(const ExpertGemmArgs args) {
     run_job<Input, false, Formats...>(args);
 }
 
@@ -19,11 +19,11 @@ __global__ void moe_fused_activate(const ActivateArgs args) {
     if (slot.arm != FUSED_ARM || panel >= unit.gate.panels) return;
 
     u32 width = args.panels * GROUP, column = lane_column(panel);
-    const float* products = args.products + u64(blockIdx.x) * 2 * width + column;
+    const float* products = row_at(args.products, blockIdx.x, 2 * width) + column;
     float4 raw[2];
     sum_splits<4>(raw, {products, products + width}, args.splits, args.split_stride);
     float4 gate = transform_output(raw[0], unit.gate, column);
     float4 up = transform_output(raw[1], unit.up, column);
     float4 intermediate = transform_input(activate(gate, up, args.limit, column, unit.gate.outputs), unit.down, column);
-    store4(args.intermediate + u64(blockIdx.x) * width + column, intermediate);
+    store4(row_at(args.intermediate, blockIdx.x, width) + column, intermediate);
 }

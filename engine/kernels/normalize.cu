@@ -29,15 +29,14 @@ template <class T> __global__ void normalize_rotate(const NormalizeArgs args) {
     bool is_first = vector < args.first.count;
     const Vectors run = is_first ? args.first : args.second;
     if (!is_first) vector -= args.first.count;
-    if (blockIdx.x == 0 && vector == 0) {
-        if (run.weight) prefetch_l2(run.weight + run.width * lane_id() / 32);
-        prefetch_l2(args.frequencies + lane_id());
-    }
+    if (args.first.weight) prefetch(args.first.weight, args.first.width);
+    if (args.second.weight) prefetch(args.second.weight, args.second.width);
+    prefetch(args.frequencies, ROPE_PAIRS);
     await_inputs();
     if (vector >= run.count) return;
 
-    const T* input = static_cast<const T*>(run.input) + u64(blockIdx.x) * run.input_pitch + vector * run.width;
-    f16* output = run.output + u64(blockIdx.x) * run.output_pitch + vector * run.width;
+    const T* input = row_at(static_cast<const T*>(run.input), blockIdx.x, run.input_pitch) + vector * run.width;
+    f16* output = row_at(run.output, blockIdx.x, run.output_pitch) + vector * run.width;
     u32 position = args.rows[blockIdx.x].position;
     float factor = 1.0f;
     if (run.is_normalized) {

@@ -265,6 +265,8 @@ __device__ __forceinline__ float4 load_fresh(const float4* global) {
 __device__ __forceinline__ void prefetch_l2(const void* global) {
 #ifdef __CUDA_ARCH__
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+#else
+    cpu::note(cpu::PREFETCH, global);
 #endif
 }
 

@@ -5,7 +5,8 @@
 #pragma once
 #include "warp.cuh"
 
-constexpr u32 ROPE_WIDTH = 64;
+constexpr u32 ROPE_PAIRS = 32;
+constexpr u32 ROPE_WIDTH = 2 * ROPE_PAIRS;
 
 __device__ __forceinline__ float2 rotate_pair(float2 pair, u64 frequency, i64 position) {
     u64 phase = frequency * u64(position);

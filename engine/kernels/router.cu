@@ -45,12 +45,12 @@ __device__ __forceinline__ u32 choose_by_score(const RouterArgs& args, const flo
 
 // Grid: (tokens). All warps score the experts, and the first goes on alone.
 __global__ void route(const RouterArgs args) {
-    if (args.bias && blockIdx.x == 0) prefetch_bytes(args.bias, args.experts * sizeof(float));
+    if (args.bias) prefetch(args.bias, args.experts);
     await_inputs();
-    const float* logits = args.logits + u64(blockIdx.x) * args.experts;
+    const float* logits = row_at(args.logits, blockIdx.x, args.experts);
     u32 choice = min(lane_id(), args.top_k - 1);
     u32 expert =
-        args.bias ? choose_by_score(args, logits) : args.table[u64(args.rows[blockIdx.x].token) * args.top_k + choice];
+        args.bias ? choose_by_score(args, logits) : row_at(args.table, args.rows[blockIdx.x].token, args.top_k)[choice];
     if (warp_id() > 0) return;
 
     bool is_choice = lane_id() < args.top_k;

@@ -37,7 +37,7 @@ __global__ void __launch_bounds__(1024) sample(const SampleArgs args) {
     __shared__ u32 warp_keys[32], warp_tokens[32];
     await_inputs();
     const Draw draw = args.draws[blockIdx.x];
-    const float* logits = args.logits + u64(blockIdx.x) * args.vocabulary;
+    const float* logits = row_at(args.logits, blockIdx.x, args.vocabulary);
     u32 best_key = 0, best = 0;
     for (u32 batch = threadIdx.x; batch < args.vocabulary; batch += 16 * blockDim.x) {
         float values[16];

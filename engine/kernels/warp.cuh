@@ -29,6 +29,12 @@ __device__ __forceinline__ float warp_max(float value) {
     return value;
 }
 
+// Halves the values that a lane holds: lanes `distance` apart get the sum of their `lower`, and of their `upper`.
+__device__ __forceinline__ float fold(float lower, float upper, int distance) {
+    bool is_upper = lane_id() & distance;
+    return (is_upper ? upper : lower) + __shfl_xor_sync(ALL_LANES, is_upper ? lower : upper, distance);
+}
+
 // Every thread gets the total. A kernel may call this once.
 __device__ __forceinline__ float block_sum(float value) {
     __shared__ float warp_totals[32];
@@ -51,6 +57,11 @@ struct Span {
 
 __device__ __forceinline__ Span share_of(u32 count, u32 part, u32 parts) {
     return Span{count * part / parts, count * (part + 1) / parts};
+}
+
+// Rows are counted in 32 bits, and their elements in 64.
+template <class T> __device__ __forceinline__ T* row_at(T* first, u32 row, u32 pitch) {
+    return first + u64(row) * pitch;
 }
 
 __device__ __forceinline__ float4 splat(float value) { return make_float4(value, value, value, value); }
@@ -111,7 +122,8 @@ template <class T> __device__ __forceinline__ void store4_within(T* row, u32 col
 }
 
 // Asks for weights ahead of their use, with the whole block.
-__device__ __forceinline__ void prefetch_bytes(const void* start, u32 bytes) {
-    for (u32 offset = 128 * threadIdx.x; offset < bytes; offset += 128 * blockDim.x)
-        prefetch_l2(static_cast<const char*>(start) + offset);
+template <class T> __device__ __forceinline__ void prefetch(const T* values, u32 count) {
+    constexpr u32 LINE = 128 / sizeof(T);
+#pragma unroll 1
+    for (u32 i = LINE * threadIdx.x; i < count; i += LINE * blockDim.x) prefetch_l2(values + i);
 }

@@ -14,6 +14,11 @@ use crate::step::{Row, Step};
 pub const HEAD_WIDTH: usize = 512;
 const KEY_TILE: usize = 32;
 const MOST_SPLITS: usize = 32;
+const BLOCK_HEADS: usize = 16;
+pub(crate) const THREADS: usize = 128;
+/// Two stages of keys, and each warp's part of the scores.
+pub(crate) const SHARED_BYTES: usize =
+    2 * KEY_TILE * (HEAD_WIDTH + 8) * size_of::<f16>() + THREADS / 32 * BLOCK_HEADS * KEY_TILE * size_of::<f32>();
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -50,17 +55,12 @@ pub struct Attend {
     window_size: usize,
 }
 
-pub(crate) fn kernel(head_tiles: usize) -> Kernel {
-    Kernel::new("attention.cu", format!("attention<{head_tiles}>"))
+pub(crate) fn kernel() -> Kernel {
+    Kernel::new("attention.cu", "attention")
 }
 
 pub(crate) fn merge_kernel() -> Kernel {
     Kernel::new("attention.cu", "attention_merge")
-}
-
-/// Two stages of keys, and each warp's part of the scores.
-pub(crate) fn shared_bytes(head_tiles: usize) -> usize {
-    2 * KEY_TILE * (HEAD_WIDTH + 8) * size_of::<f16>() + 4 * head_tiles * 16 * KEY_TILE * size_of::<f32>()
 }
 
 impl Attend {
@@ -82,8 +82,7 @@ impl Attend {
         keys: Keys,
     ) -> Result<Scratch<f16>> {
         let heads = self.heads();
-        let head_tiles = heads.div_ceil(16).min(2);
-        let blocks_per_row = heads.div_ceil(16 * head_tiles);
+        let blocks_per_row = heads.div_ceil(BLOCK_HEADS);
         let visible = keys.pool.map_or(0, |pool| pool.entries_at(step.horizon));
         let most_keys = self.window_size.min(step.horizon) + keys.chosen.map_or(visible, |chosen| chosen.pitch);
         let idle = context.tuning.multiprocessors / (step.count * blocks_per_row);
@@ -110,8 +109,8 @@ impl Attend {
             splits: splits as u32,
             unused: 0,
         };
-        let shape = Shape::new(blocks_per_row * splits, step.count, 128 * head_tiles);
-        context.launch(&kernel(head_tiles), shape.with_shared(shared_bytes(head_tiles)), &args)?;
+        let shape = Shape::new(blocks_per_row * splits, step.count, THREADS);
+        context.launch(&kernel(), shape.with_shared(SHARED_BYTES), &args)?;
         if splits > 1 {
             context.launch(&merge_kernel(), Shape::new(heads, step.count, HEAD_WIDTH / 4), &args)?;
         }

@@ -59,7 +59,7 @@ pub struct Indexer {
 }
 
 pub(crate) fn score_kernel(heads: usize) -> Kernel {
-    Kernel::new("indexer.cu", format!("index_scores<{}>", heads.div_ceil(8)))
+    Kernel::new("indexer.cu", format!("index_scores<{}>", heads.div_ceil(16)))
 }
 
 pub(crate) fn top_k_kernel() -> Kernel {

@@ -20,7 +20,7 @@ pub const GATE: Gate = Gate {
     name: "attention",
     about: "Attention over the sliding window and the paged pool",
     files: &["attention.cu"],
-    launches: |_| ["attention<1>", "attention<2>", "attention_merge"].map(String::from).into(),
+    launches: |_| ["attention", "attention_merge"].map(String::from).into(),
     checks: true,
     cases,
 };
@@ -80,7 +80,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("17-heads", top(40, Shape { heads: 17, dirt: Dirt::Large, ..POOL }), &[(1, 9..10), (0, 200..202)]),
         split(
             "41-heads-ratio-128",
-            Shape { heads: 41, window: 128, ratio: 128, multiprocessors: 12, dirt: Dirt::Large, ..POOL },
+            Shape { heads: 41, window: 128, ratio: 128, multiprocessors: 18, dirt: Dirt::Large, ..POOL },
             &[(0, 126..128), (1, 383..384)],
         ),
     ];

@@ -15,7 +15,7 @@ pub const GATE: Gate = Gate {
     name: "indexer",
     about: "The indexer's scores, and its exact top-k",
     files: &["indexer.cu", "top_k.cu"],
-    launches: |_| ["index_scores<1>", "index_scores<2>", "index_scores<8>", "top_k"].map(String::from).into(),
+    launches: |_| ["index_scores<1>", "index_scores<2>", "index_scores<4>", "top_k"].map(String::from).into(),
     checks: true,
     cases,
 };
@@ -78,7 +78,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
             Shape { top_k: 520, scores: Scores::Clustered, ..wide },
             &[(1, 33_999..34_000)],
         ),
-        case("16-heads", Shape { heads: 16, top_k: 32, ..wide }, &[(1, 280..283), (0, 130..132)]),
+        case("20-heads", Shape { heads: 20, top_k: 32, ..wide }, &[(1, 280..283), (0, 130..132)]),
         case("64-heads", Shape { heads: 64, ..USUAL }, &[(1, 600..602)]),
     ];
     if setup.full_size {
