@@ -1,18 +1,21 @@
 //! What every operation runs with: the device, scratch memory, tuning, and the observer.
 
-use std::marker::PhantomData;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
 use exl3_device::{Buffer, Device, Kernel, Launch, Ptr};
 
 use crate::Result;
 use crate::observer::{Observation, Observer, Stage, Value};
+use crate::scratch::Memory;
+pub use crate::scratch::Scratch;
 use crate::step::Row;
 
 /// The most GEMM tiles that one launch may split.
 pub(crate) const ARRIVAL_COUNTERS: usize = 4096;
+
+/// With this, V4-Flash's attention takes no more memory than its experts do, even for 512 rows.
+pub(crate) const SCORE_BYTES: usize = 48 << 20;
 
 /// How work is cut up. No choice here changes a result by more than rounding.
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +30,7 @@ pub struct Tuning {
 
 impl Tuning {
     pub fn for_device(device: &Device) -> Self {
-        Self { multiprocessors: device.info().multiprocessors, fused_rows: 128, score_bytes: 128 << 20 }
+        Self { multiprocessors: device.info().multiprocessors, fused_rows: 128, score_bytes: SCORE_BYTES }
     }
 }
 
@@ -52,54 +55,17 @@ impl<T: Pod> View<T> {
     }
 }
 
-type Spares = Arc<Mutex<Vec<Buffer<u8>>>>;
-
-fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Scratch rows. Dropping them lets a later launch reuse the memory, which is safe on one stream.
-pub struct Scratch<T> {
-    buffer: Option<Buffer<u8>>,
-    spares: Spares,
-    rows: usize,
-    width: usize,
-    element: PhantomData<T>,
-}
-
-impl<T: Pod> Scratch<T> {
-    fn buffer(&self) -> &Buffer<u8> {
-        self.buffer.as_ref().expect("only `drop` takes the buffer")
-    }
-
-    pub fn ptr(&self) -> Ptr<T> {
-        self.buffer().ptr().cast()
-    }
-
-    pub fn view(&self) -> View<T> {
-        View::new(self.ptr(), self.width)
-    }
-
-    pub fn read(&self) -> Result<Vec<T>> {
-        let bytes = self.buffer().read_range(0..self.rows * self.width * size_of::<T>())?;
-        Ok(bytemuck::pod_collect_to_vec(&bytes))
-    }
-}
-
-impl<T> Drop for Scratch<T> {
-    fn drop(&mut self) {
-        lock(&self.spares).extend(self.buffer.take());
-    }
-}
-
-/// After its rehearsal, a context frees no scratch memory, so a graph captured in it stays valid while it lives.
+/// A context frees no scratch memory, so a graph captured in it stays valid while it lives.
 pub struct Context {
     pub device: Device,
     pub tuning: Tuning,
     observer: Option<Observer>,
     layer: Mutex<usize>,
-    spares: Spares,
-    is_rehearsing: AtomicBool,
+    memory: Memory,
     arrivals: Buffer<u32>,
 }
 
@@ -110,8 +76,7 @@ impl Context {
             tuning: Tuning::for_device(device),
             observer: None,
             layer: Mutex::new(0),
-            spares: Spares::default(),
-            is_rehearsing: AtomicBool::new(false),
+            memory: Memory::default(),
             arrivals: device.zeros(ARRIVAL_COUNTERS)?,
         })
     }
@@ -120,34 +85,17 @@ impl Context {
         Self { observer, ..self }
     }
 
-    /// Compiles `work`'s kernels and sizes its scratch memory, and runs nothing. It must precede any capture.
+    /// Compiles `work`'s kernels and sizes its scratch memory, and runs nothing. It comes first, and once.
     pub fn rehearse(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
         if self.observer.is_some() {
             return Ok(());
         }
-        self.is_rehearsing.store(true, Relaxed);
-        let outcome = self.device.rehearse(work);
-        self.is_rehearsing.store(false, Relaxed);
-        outcome
+        self.memory.fit_to(&self.device, || self.device.rehearse(work))
     }
 
-    /// Unwritten memory: the smallest spare buffer that is large enough, or a new one of exactly this size.
+    /// Unwritten memory.
     pub fn scratch<T: Pod>(&self, rows: usize, width: usize) -> Result<Scratch<T>> {
-        let bytes = (rows * width * size_of::<T>()).max(1);
-        let mut spares = lock(&self.spares);
-        // A small request that took a large buffer would only force another large one.
-        let serves = |buffer: usize, request: usize| (request..=3 * request).contains(&buffer);
-        let fits = |&index: &usize| serves(spares[index].len(), bytes);
-        let buffer = match (0..spares.len()).filter(fits).min_by_key(|&index| spares[index].len()) {
-            Some(index) => spares.swap_remove(index),
-            None => {
-                if self.is_rehearsing.load(Relaxed) {
-                    spares.retain(|spare| !serves(bytes, spare.len()));
-                }
-                self.device.alloc(bytes)?
-            }
-        };
-        Ok(Scratch { buffer: Some(buffer), spares: self.spares.clone(), rows, width, element: PhantomData })
+        self.memory.take(&self.device, rows, width)
     }
 
     pub(crate) fn arrivals(&self) -> Ptr<u32> {
@@ -178,7 +126,7 @@ impl Context {
     pub(crate) fn show<T: Value>(&self, stage: Stage, output: &Scratch<T>) -> Result<()> {
         if let Some(observer) = &self.observer {
             let (layer, values) = (*lock(&self.layer), T::values(output.read()?));
-            lock(observer)(Observation { layer, stage, width: output.width, values });
+            lock(observer)(Observation { layer, stage, width: output.view().pitch, values });
         }
         Ok(())
     }

@@ -30,6 +30,7 @@ pub mod model;
 pub mod observer;
 #[doc(hidden)]
 pub mod ops;
+mod scratch;
 #[doc(hidden)]
 pub mod step;
 mod stepper;

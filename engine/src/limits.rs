@@ -6,14 +6,18 @@ use exl3_checkpoint::{Config, Layer, Linear, Mlp, Weights};
 use exl3_device::Device;
 
 use crate::cache::{Capacity, LayerCache, PAGE_TOKENS};
+use crate::context::SCORE_BYTES;
 use crate::matrix::{GROUP, Stored};
 use crate::ops::attend::HEAD_WIDTH;
 use crate::ops::hyper::STREAMS;
 use crate::ops::indexer::INDEX_WIDTH;
 use crate::ops::rope::ROPE_WIDTH;
+use crate::ops::tile::Tile;
 use crate::{Error, Result, Sampling, Settings};
 
 pub const LONGEST_CHUNK: usize = 8192;
+/// With fewer rows, the linear layers leave multiprocessors idle.
+const SHORTEST_USEFUL_CHUNK: usize = 512;
 pub const MOST_SEQUENCES: usize = 1024;
 const LARGEST_POOL: usize = 1 << 30;
 
@@ -51,6 +55,12 @@ pub fn exceeded(config: &Config) -> Vec<String> {
             .then(|| format!("{key} is {value}, and the engine takes {allowed}"))
     };
     limits.into_iter().filter_map(describe).collect()
+}
+
+/// The chunk that about fills the largest tile of each expert. A longer one takes more memory, and is hardly faster.
+pub fn useful_chunk(config: &Config) -> usize {
+    let filling = Tile::LARGEST.rows() * config.n_routed_experts / config.num_experts_per_tok;
+    1 << filling.clamp(SHORTEST_USEFUL_CHUNK, Settings::default().chunk).ilog2()
 }
 
 pub(crate) fn capacity(settings: &Settings) -> Result<Capacity> {
@@ -126,7 +136,7 @@ impl Footprint {
         let experts = slots * (8 * config.hidden_size + 10 * config.moe_intermediate_size);
         let row = 32 * config.hidden_size + experts.max(6 * config.num_attention_heads * HEAD_WIDTH);
         let rows = settings.chunk.min(settings.context);
-        let scores = (rows * settings.context.next_power_of_two()).min(128 << 20);
+        let scores = (rows * settings.context.next_power_of_two()).min(SCORE_BYTES);
         let layers = || weights.layers.iter();
         Ok(Self {
             weights: layers().map(layer_bytes).sum::<usize>() + linear_bytes(&weights.head) + weights.embed.byte_len(),
@@ -138,4 +148,10 @@ impl Footprint {
     pub fn total(&self) -> usize {
         self.weights + self.state + self.scratch
     }
+}
+
+#[test]
+fn the_chunk_grows_with_the_experts() {
+    let chunk = |n_routed_experts| useful_chunk(&Config { n_routed_experts, ..Config::v4_flash() });
+    assert_eq!([6, 32, 64, 216, 1024].map(chunk), [512, 512, 1024, 2048, 2048]);
 }

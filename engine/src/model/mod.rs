@@ -109,6 +109,7 @@ impl Model {
             context.enter_layer(index);
             let input = streams.collapse(context, &layer.before_attention, None)?;
             streams.update = Some(layer.attention.forward(context, step, input.view(), &layer.cache, tables)?);
+            drop(input);
             let input = streams.collapse(context, &layer.before_experts, None)?;
             streams.update = Some(layer.ffn.forward(context, step, input.view())?);
         }

@@ -101,6 +101,8 @@ impl HyperConnection {
         wanted: Option<(Ptr<u32>, usize)>,
     ) -> Result<Scratch<f16>> {
         let (hidden, Residual { rows, streams, mixing, update }) = (self.norm.len(), residual);
+        let (wanted, count) = wanted.unwrap_or((Ptr::null(), rows));
+        let output = context.scratch(count, hidden)?;
         let partials = context.scratch(rows, hidden)?;
         let args = ProjectArgs {
             streams,
@@ -115,8 +117,6 @@ impl HyperConnection {
         let shares = (12 * context.tuning.multiprocessors / (hidden / 32)).clamp(1, rows);
         context.launch(&kernel("hyper_project"), Shape::new(hidden / 32, shares, 32), &args)?;
 
-        let (wanted, count) = wanted.unwrap_or((Ptr::null(), rows));
-        let output = context.scratch(count, hidden)?;
         let args = CollapseArgs {
             streams,
             partials: partials.ptr(),

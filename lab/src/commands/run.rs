@@ -31,9 +31,9 @@ pub struct Args {
     /// The most tokens to generate for each prompt
     #[arg(long, default_value_t = 256, value_name = "N")]
     max_tokens: usize,
-    /// The most tokens in one forward pass
-    #[arg(long, default_value_t = Settings::default().chunk, value_name = "N")]
-    chunk: usize,
+    /// The most tokens in one forward pass [default: 512 to 2048, by the number of experts]
+    #[arg(long, value_name = "N")]
+    chunk: Option<usize>,
     /// Write the first prompt's logits, one row a step, as safetensors
     #[arg(long, value_name = "FILE")]
     logits: Option<PathBuf>,
@@ -149,8 +149,8 @@ fn by_engine(
     let room =
         |prompt: &Vec<u32>| prompt.len().saturating_add(args.max_tokens).min(longest).next_multiple_of(PAGE_TOKENS);
     let mut settings = Settings::default();
-    (settings.context, settings.sequences, settings.chunk) =
-        (prompts.iter().map(room).sum(), prompts.len(), args.chunk);
+    (settings.context, settings.sequences) = (prompts.iter().map(room).sum(), prompts.len());
+    settings.chunk = args.chunk.unwrap_or_else(|| limits::useful_chunk(&outline.config));
     let device = Device::open(built_in::target(choice)?, exl3_engine::kernel_source(), Options::default())?;
     // Before any tensor is read, which takes a while in a large checkpoint.
     limits::check_fit(&device, &outline, &settings).with_context(|| args.checkpoint.display().to_string())?;

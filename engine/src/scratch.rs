@@ -1,0 +1,143 @@
+//! Memory for what lives from one launch to a later one. Dropping it lets a later launch reuse it, which is safe on one
+//! stream.
+//!
+//! Rehearsed work gets parts of one arena, of just the size that it needs. Other work gets a buffer for each request,
+//! which a gate can fence.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::sync::{Arc, Mutex};
+
+use bytemuck::Pod;
+use exl3_device::{Buffer, Device, Ptr};
+
+use crate::Result;
+use crate::context::{View, lock};
+
+const ALIGNMENT: usize = 256;
+
+#[derive(Clone, Default)]
+pub(crate) struct Memory(Arc<Mutex<Stock>>);
+
+#[derive(Default)]
+struct Stock {
+    spares: Vec<Arc<Buffer<u8>>>,
+    arena: Option<Arc<Buffer<u8>>>,
+    /// The start and end of each part of the arena that is in use.
+    parts: BTreeMap<usize, usize>,
+    /// During a rehearsal, whose launches do not run, the furthest end so far.
+    needed: Option<usize>,
+}
+
+pub struct Scratch<T> {
+    buffer: Arc<Buffer<u8>>,
+    /// Where it starts in the arena; `None` if the whole buffer is its own.
+    part: Option<usize>,
+    memory: Memory,
+    rows: usize,
+    width: usize,
+    element: PhantomData<T>,
+}
+
+impl Stock {
+    /// The first gap that is large enough, so the same requests always get the same parts.
+    fn take_part(&mut self, bytes: usize) -> Option<(Arc<Buffer<u8>>, usize)> {
+        let (arena, bytes, mut start) = (self.arena.clone()?, bytes.next_multiple_of(ALIGNMENT), 0);
+        for (&next, &end) in &self.parts {
+            if start + bytes <= next {
+                break;
+            }
+            start = end;
+        }
+        match &mut self.needed {
+            Some(needed) => *needed = (start + bytes).max(*needed),
+            None if start + bytes > arena.len() => return None,
+            None => {}
+        }
+        self.parts.insert(start, start + bytes);
+        Some((arena, start))
+    }
+
+    /// A small request that took a large buffer would only force another large one.
+    fn take_spare(&mut self, bytes: usize) -> Option<Arc<Buffer<u8>>> {
+        let fits = |&index: &usize| (bytes..=3 * bytes).contains(&self.spares[index].len());
+        let index = (0..self.spares.len()).filter(fits).min_by_key(|&index| self.spares[index].len())?;
+        Some(self.spares.swap_remove(index))
+    }
+}
+
+impl Memory {
+    pub fn fit_to(&self, device: &Device, rehearsal: impl FnOnce() -> Result<()>) -> Result<()> {
+        let stand_in = Arc::new(device.alloc(ALIGNMENT)?);
+        *lock(&self.0) = Stock { arena: Some(stand_in), needed: Some(ALIGNMENT), ..Stock::default() };
+        let outcome = rehearsal();
+        let needed = std::mem::take(&mut *lock(&self.0)).needed.unwrap_or(ALIGNMENT);
+        outcome?;
+        lock(&self.0).arena = Some(Arc::new(device.alloc(needed)?));
+        Ok(())
+    }
+
+    pub fn take<T: Pod>(&self, device: &Device, rows: usize, width: usize) -> Result<Scratch<T>> {
+        let (bytes, mut stock) = ((rows * width * size_of::<T>()).max(1), lock(&self.0));
+        let (buffer, part) = match stock.take_part(bytes) {
+            Some((arena, start)) => (arena, Some(start)),
+            None => (stock.take_spare(bytes).map_or_else(|| device.alloc(bytes).map(Arc::new), Ok)?, None),
+        };
+        Ok(Scratch { buffer, part, memory: self.clone(), rows, width, element: PhantomData })
+    }
+}
+
+impl<T: Pod> Scratch<T> {
+    pub fn ptr(&self) -> Ptr<T> {
+        self.buffer.ptr().add(self.part.unwrap_or(0)).cast()
+    }
+
+    pub fn view(&self) -> View<T> {
+        View::new(self.ptr(), self.width)
+    }
+
+    pub fn read(&self) -> Result<Vec<T>> {
+        let start = self.part.unwrap_or(0);
+        let bytes = self.buffer.read_range(start..start + self.rows * self.width * size_of::<T>())?;
+        Ok(bytemuck::pod_collect_to_vec(&bytes))
+    }
+}
+
+impl<T> Drop for Scratch<T> {
+    fn drop(&mut self) {
+        let mut stock = lock(&self.memory.0);
+        match self.part {
+            Some(start) => drop(stock.parts.remove(&start)),
+            None => stock.spares.push(self.buffer.clone()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use exl3_device::{Options, Source, Target};
+
+    use super::*;
+
+    #[test]
+    fn rehearsed_work_takes_no_more_than_it_holds_at_once_and_other_work_still_runs() {
+        let (device, memory) =
+            (Device::open(Target::Cpu, Source::default(), Options::default()).unwrap(), Memory::default());
+        let take = |kib: usize| memory.take::<u8>(&device, kib, 1024).unwrap();
+        let work = || {
+            let (gone, kept) = (take(8), take(1));
+            drop(gone);
+            [kept, take(3), take(5), take(2)]
+        };
+        memory
+            .fit_to(&device, || {
+                work();
+                Ok(())
+            })
+            .unwrap();
+        let held = work();
+        assert_eq!(held.each_ref().map(|it| it.part.unwrap() / 1024), [8, 0, 3, 9]);
+        assert_eq!(device.memory().unwrap().allocated, 11 * 1024);
+        assert_eq!(take(1).part, None);
+    }
+}
