@@ -17,6 +17,10 @@ pub struct Exponents {
     pub block_scales: Vec<f16>,
 }
 
+impl Exponents {
+    pub const NONE: Self = Self { gain: 1.0, block_scales: Vec::new() };
+}
+
 /// What a word of four warps' slabs holds.
 #[derive(Clone, Copy)]
 struct Place {
@@ -51,7 +55,7 @@ pub fn pack(stored: &Stored, words: &mut [u32]) -> Exponents {
     match &stored.first().matrix {
         Matrix::Exl3(_) => {
             pack_trellis(stored, &places, words);
-            Exponents { gain: 1.0, block_scales: Vec::new() }
+            Exponents::NONE
         }
         Matrix::Fp8 { weight, scale } => pack_fp8(stored, weight, scale, &places, words),
         Matrix::Dense(weight) => pack_half(stored, weight, &places, words),

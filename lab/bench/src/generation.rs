@@ -5,7 +5,7 @@ use std::time::Instant;
 use exl3_checkpoint::Weights;
 use exl3_checkpoint::random::Random;
 use exl3_engine::cache::PAGE_TOKENS;
-use exl3_engine::{Engine, Feed, Result, Sequence, Settings};
+use exl3_engine::{Engine, Feed, Result, Sequence, Settings, limits};
 
 use crate::row::Work;
 use crate::timing::{kernel_times, median};
@@ -42,11 +42,13 @@ impl Bench {
     pub fn generation(
         &self,
         weights: &Weights,
+        chunk: Option<usize>,
         runs: &[(usize, usize)],
         steps: usize,
         mut report: impl FnMut(Row),
     ) -> Result<()> {
         let mut settings = Settings::default();
+        settings.chunk = chunk.unwrap_or_else(|| limits::useful_chunk(&weights.config));
         let tokens = |&(sequences, context): &(usize, usize)| {
             sequences * (context + steps + WARM_UP_STEPS + 1).next_multiple_of(PAGE_TOKENS)
         };

@@ -40,6 +40,9 @@ pub struct Args {
     /// Tokens to prefill before decoding [default: 4096 and 393216; 256 on the cpu device]
     #[arg(long, num_args = 1.., value_name = "TOKENS", value_parser = clap::value_parser!(u32).range(1..=1 << 24))]
     context: Vec<u32>,
+    /// The most tokens in one forward pass [default: as in `lab run`]
+    #[arg(long, value_name = "N")]
+    chunk: Option<usize>,
     /// List each row's kernels, slowest first
     #[arg(long)]
     profile: bool,
@@ -63,6 +66,10 @@ enum Codebook {
     Mul1,
     #[value(name = "3inst")]
     ThreeInst,
+}
+
+fn random() -> Random {
+    Random::new(1).with_noise_trellises()
 }
 
 /// What is timed: the arguments, with the defaults that depend on the device.
@@ -118,7 +125,7 @@ impl Subject {
         if let Some(weights) = &self.checkpoint {
             return weights.layers.iter().rev().take(MOE_LAYERS).map(|layer| layer.ffn.clone()).collect();
         }
-        let (config, mut random) = (self.config(216), Random::new(1));
+        let (config, mut random) = (self.config(216), random());
         let layers = (0..config.num_hidden_layers).rev().take(MOE_LAYERS);
         layers.map(|layer| random.moe(&config, layer, &self.formats())).collect()
     }
@@ -153,7 +160,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     };
 
     for (inputs, outputs, bits) in subject.linear_shapes().into_iter().filter(|_| subject.wants(Work::Linear)) {
-        let layer = Random::new(1).linear("layer", inputs, outputs, Format::Exl3 { bits, marker: subject.marker() });
+        let layer = random().linear("layer", inputs, outputs, Format::Exl3 { bits, marker: subject.marker() });
         let name = format!("linear {inputs} → {outputs}, {bits} bits");
         bench.linear(&name, &layer, subject.row_counts())?.into_iter().for_each(&mut report);
     }
@@ -163,8 +170,14 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let generations = subject.generations();
     if !generations.is_empty() {
         let weights = subject.checkpoint.clone();
-        let weights = weights.unwrap_or_else(|| Random::new(1).weights(&subject.config(32), &subject.formats()));
-        bench.generation(&weights, &generations, if subject.is_gpu { 200 } else { 3 }, &mut report)?;
+        let weights = weights.unwrap_or_else(|| random().weights(&subject.config(32), &subject.formats()));
+        bench.generation(
+            &weights,
+            subject.args.chunk,
+            &generations,
+            if subject.is_gpu { 200 } else { 3 },
+            &mut report,
+        )?;
     }
 
     let peak = device.memory()?.peak;
