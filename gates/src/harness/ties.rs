@@ -1,30 +1,20 @@
 //! Near ties in a whole model, where every token's scores carry like errors from all the layers before.
 
-use exl3_oracle::Selection;
 use exl3_record::{Deviation, Measurement, Reason};
 
 use super::compare::MULTIPLE;
-use super::{Result, Trial, require};
+use super::{Expected, Result, Trial, require};
 
 impl Trial {
-    /// As [`Self::near_tie`], with one tolerance for all tokens: a token's few scores may happen to round hardly at all.
-    pub fn near_tie_throughout(
-        &mut self,
-        label: &str,
-        exact: &Selection,
-        rounded: &Selection,
-        chosen: &[Vec<usize>],
-    ) -> Result<()> {
-        let scores = exact.scores.iter().flatten().zip(rounded.scores.iter().flatten());
-        let tolerance = MULTIPLE * scores.map(|(exact, rounded)| (exact - rounded).abs()).fold(0.0, f64::max);
-        let mut worst = 0.0;
-        for (token, chosen) in chosen.iter().enumerate() {
-            let shortfall = exact.shortfall(token, chosen);
-            require(shortfall <= tolerance, Reason::Numeric, || {
-                format!("{label}: token {token} took {chosen:?}, and the oracle {:?}", exact.chosen[token])
-            })?;
-            worst = shortfall.max(worst);
-        }
+    /// Unlike [`Self::near_tie`], one tolerance serves all tokens: a token's few scores may happen to round hardly at all.
+    pub fn near_tie_throughout(&mut self, label: &str, scores: &Expected, shortfalls: &[f64]) -> Result<()> {
+        let roundings = scores.exact.values().iter().zip(scores.rounded.values()).map(|(a, b)| (a - b).abs());
+        let tolerance = MULTIPLE * roundings.fold(0.0, f64::max);
+        let (token, worst) =
+            shortfalls.iter().copied().enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or_default();
+        require(worst <= tolerance, Reason::Numeric, || {
+            format!("{label}: the choice of token {token} is {worst:.1e} from a tie, and may be {tolerance:.1e}")
+        })?;
         self.comparisons.push(Measurement::compared(label, None, Deviation::new(worst, tolerance)));
         Ok(())
     }

@@ -6,10 +6,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use exl3_checkpoint::Weights;
 use exl3_engine::observer::Stage as EngineStage;
 use exl3_engine::{Engine, Request};
-use exl3_oracle::{Rounding, Rows, Stage, model};
+use exl3_oracle::{Rows, Stage, model};
 use exl3_record::Reason;
 
-use super::following::Following;
+use super::following::{Choices, Followed};
 use super::recording::Recording;
 use crate::harness::values::stacked;
 use crate::harness::{Expected, Result, Trial, require};
@@ -69,38 +69,38 @@ impl<'a> Watched<'a> {
     /// Compares with an oracle that follows the engine's choices, and requires that those were near ties.
     pub fn check(&self, trial: &mut Trial, stories: &[Story], depth: Depth) -> Result<()> {
         let recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut passes, mut logits) = (Vec::new(), Vec::new());
+        let layers = (0..self.weights.layers.len()).filter(|_| depth == Depth::Layers);
+        let pairs = [(EngineStage::Heads, Stage::Heads), (EngineStage::ExpertsOut, Stage::FfnOut)];
+        let (shown, stages): (Vec<_>, Vec<_>) =
+            layers.flat_map(|layer| pairs.map(|(shown, stage)| ((layer, shown), (layer, stage)))).unzip();
+        let (mut passes, mut tokens, mut logits) = (Vec::new(), Vec::new(), Vec::new());
         for story in stories {
             let recorded = recording.find(&story.tokens).unwrap_or_default();
             require(!recorded.is_empty(), Reason::Numeric, || "no sequence was fed the tokens that were given".into())?;
             trial.keep(&format!("ids.{}", passes.len()), &Rows::widen(story.tokens.len(), &story.tokens));
             let positions: Vec<usize> = story.logits.keys().copied().collect();
-            let pass = |rounding| Following::run(self.weights, recorded, &positions, rounding);
-            passes.push([pass(Rounding::Identity)?, pass(Rounding::Fp16)?]);
+            passes.push(Followed::new(trial, self.weights, recorded, &positions, &stages));
+            tokens.extend(recorded);
             logits.extend(story.logits.values().flatten().map(|&logit| f64::from(logit)));
         }
 
         // All stories are compared as one, since a few tokens say too little about the size of rounding errors.
-        let mut compare = |label: &str, actual: Vec<f64>, of_pass: &dyn Fn(&Following) -> Rows| {
-            let width = of_pass(&passes[0][0]).width();
-            let [exact, rounded] = [0, 1].map(|which| stacked(width, passes.iter().map(|both| of_pass(&both[which]))));
+        let mut compare = |label: &str, actual: Vec<f64>, parts: Vec<&Expected>| {
+            let width = parts[0].exact.width();
+            let exact = stacked(width, parts.iter().map(|part| part.exact.clone()));
+            let rounded = stacked(width, parts.iter().map(|part| part.rounded.clone()));
             trial.compare(label, &Rows::new(width, actual), &Expected { exact, rounded });
         };
-        for layer in (0..self.weights.layers.len()).filter(|_| depth == Depth::Layers) {
-            for (shown, stage) in [(EngineStage::Heads, Stage::Heads), (EngineStage::ExpertsOut, Stage::FfnOut)] {
-                let tokens = passes.iter().flat_map(|[pass, _]| pass.recorded);
-                let actual = tokens.filter_map(|token| token.rows.get(&(layer, shown))).flatten().copied().collect();
-                compare(&format!("{shown:?} in layer {layer}"), actual, &|pass| {
-                    pass.trace.stages[&(layer, stage)].clone()
-                });
-            }
+        for (index, key @ (layer, stage)) in shown.iter().enumerate() {
+            let actual = tokens.iter().filter_map(|token| token.rows.get(key)).flatten().copied().collect();
+            let parts = passes.iter().map(|pass| &pass.stages[index]).collect();
+            compare(&format!("{stage:?} in layer {layer}"), actual, parts);
         }
-        compare("logits", logits, &|pass| pass.logits.clone());
+        compare("logits", logits, passes.iter().map(|pass| &pass.logits).collect());
 
-        for (sequence, [exact, rounded]) in passes.iter().enumerate() {
-            for (key @ (layer, decision), taken) in &exact.taken {
-                let label = format!("{decision:?} in layer {layer} of sequence {sequence}");
-                trial.near_tie_throughout(&label, &exact.trace.decisions[key], &rounded.trace.decisions[key], taken)?;
+        for (sequence, pass) in passes.iter().enumerate() {
+            for Choices { label, scores, shortfalls } in &pass.choices {
+                trial.near_tie_throughout(&format!("{label} of sequence {sequence}"), scores, shortfalls.values())?;
             }
         }
         Ok(())
