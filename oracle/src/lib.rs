@@ -18,6 +18,7 @@ mod products;
 mod rotary;
 mod rounding;
 mod rows;
+pub mod sampling;
 mod selection;
 
 pub use observer::{Decision, Observer, Stage, Trace};

@@ -1,9 +1,9 @@
-//! `sampler`: the greedy choice exactly, and the distribution of seeded draws.
+//! `sampler`: the greedy choice exactly, each token's noise, and the distribution of seeded draws.
 
 use exl3_engine::Sampling;
 use exl3_engine::context::View;
 use exl3_engine::ops::sample::{Draw, sample};
-use exl3_oracle::{Rows, model};
+use exl3_oracle::{Rows, model, sampling};
 use exl3_record::Reason;
 use rand::Rng;
 
@@ -33,6 +33,7 @@ fn cases(_: &Setup) -> Result<Vec<Case>> {
         greedy(513),
         // One more than a block reads at once.
         greedy(16_385),
+        Case::new("noise", noise),
         Case::new("draws-repeat-in-any-batch", repeat),
         Case::new("distribution", distribution),
         greedy(129_280).gpu_only(),
@@ -70,6 +71,28 @@ fn greedy(trial: &mut Trial, vocabulary: usize) -> Result<()> {
         |row: &[f64]| if row.iter().all(|&it| it < f64::INFINITY) { model::greedy(row) } else { vocabulary as u32 };
     let actual = choose(trial, &logits, &vec![Draw::at(0, Sampling::Greedy); rows.len()])?;
     trial.same("tokens", &actual, &logits.iter().map(token).collect::<Vec<_>>())
+}
+
+/// Logits that cancel the noise, but for one that is a little higher. An error in any token's noise picks another.
+fn noise(trial: &mut Trial) -> Result<()> {
+    const LEAD: f64 = 1e-4;
+    /// They hash to the least and to the greatest number.
+    const EXTREME_STATES: [u64; 2] = [0, 0x7CC8_A11F_54FC_9D54];
+    let extremes = EXTREME_STATES.map(|state| sampling::seed_for(state, 7));
+    let mut rows: Vec<(u64, usize)> = extremes.into_iter().flat_map(|seed| [(seed, 7), (seed, 8)]).collect();
+    rows.extend((0..8).map(|_| (trial.rng.random::<u64>(), trial.rng.random_range(0..100))));
+    let temperature = |row: usize| [0.5, 3.0][row / 2 % 2];
+    let logits = Rows::build(rows.len(), 100, |row, logits| {
+        let (seed, winner) = rows[row];
+        for (token, logit) in logits.iter_mut().enumerate() {
+            let lead = if token == winner { LEAD } else { 0.0 };
+            *logit = f64::from(temperature(row)) * (lead - sampling::noise(seed, token));
+        }
+    });
+    trial.keep("logits", &logits);
+    let draw = |row: usize| Draw { seed: bytemuck::cast(rows[row].0), temperature: temperature(row) };
+    let tokens = choose(trial, &logits, &(0..rows.len()).map(draw).collect::<Vec<_>>())?;
+    trial.same("tokens", &tokens, &rows.iter().map(|&(_, winner)| winner as u32).collect::<Vec<_>>())
 }
 
 fn repeat(trial: &mut Trial) -> Result<()> {

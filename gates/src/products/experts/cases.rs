@@ -41,8 +41,9 @@ pub fn few_rows() -> Vec<Scenario> {
     ]
 }
 
-/// Those that `moe-arms` leaves out. Each would compile the largest tile again, or keeps experts from the fused arm.
+/// Those that `moe-arms` leaves out: they would compile the largest tile again, or do not tell the arms apart.
 pub fn one_gate_only() -> Vec<Scenario> {
+    let first_and_last_of_1024 = [&[1][..], &[0; 1022], &[1]].concat();
     let exl3 = |bits, marker| Format::Exl3 { bits, marker };
     vec![
         Scenario {
@@ -51,6 +52,8 @@ pub fn one_gate_only() -> Vec<Scenario> {
             ..Scenario::new("mixed-formats-and-fp8-shared-expert", &[3, 4, 5], 2, Streamed(8))
         },
         Scenario { biased: true, intermediate: 139, ..Scenario::new("bias", &[2, 1, 2, 3], 2, Resident) },
+        // One more than the planning block has threads.
+        Scenario { shared: Some((128, MCG_3)), ..Scenario::new("1025-units", &first_and_last_of_1024, 2, Resident) },
     ]
 }
 

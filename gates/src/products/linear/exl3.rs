@@ -8,6 +8,8 @@ use anyhow::ensure;
 use exl3_checkpoint::random::Format;
 use exl3_checkpoint::{Checkpoint, Marker};
 use exl3_device::Kind;
+use exl3_oracle::{Rounding, Rows};
+use rand::Rng;
 
 use super::scenario::Scenario;
 use crate::harness::{Case, Gate, Result, Setup, Trial};
@@ -36,7 +38,9 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         Some(folder) => cases.extend(of_checkpoint(folder)?),
         None => cases.push(embedded()),
     }
-    cases.extend([("3inst", None), ("mul1", Some(Marker::Mul1)), ("mcg", Some(Marker::Mcg))].map(every_rate));
+    cases.extend(
+        [("3inst", None), ("mul1", Some(Marker::Mul1)), ("mcg", Some(Marker::Mcg))].into_iter().flat_map(every_rate),
+    );
     cases.extend(Scenario::of_tile(MCG_3, "tile-16", &[9, 16]));
     cases.extend(Scenario::of_tile(MCG_3, "tile-64", &[17, 64]));
     cases.extend(Scenario::of_tile(MCG_3, "tile-128", &[65, 257]));
@@ -72,10 +76,21 @@ fn built(input: &str, rows: usize) -> Vec<Case> {
 }
 
 /// One launch for all the rates of a codebook, as layers of mixed formats get.
-fn every_rate((name, codebook): (&str, Option<Marker>)) -> Case {
+fn every_rate((name, codebook): (&str, Option<Marker>)) -> [Case; 2] {
     let is_wanted = |format: &Format| matches!(*format, Format::Exl3 { marker, .. } if marker == codebook);
     let layers = Format::every_exl3().into_iter().filter(is_wanted).map(|format| (128, format)).collect();
-    Scenario { layers, ..Scenario::new(MCG_3, &[2]) }.case(&format!("every-rate-{name}"))
+    let scenario = Scenario { layers, ..Scenario::new(MCG_3, &[2]) };
+    let unrounded = Scenario { inputs: 128, change: pack_signs, input: transforms_unrounded, ..scenario.clone() };
+    [scenario.case(&format!("every-rate-{name}")), unrounded.case(&format!("last-bit-{name}"))]
+}
+
+/// One value a row, which the transform spreads as fp16 numbers all but exactly. With so little rounding, the
+/// tolerance is below the last bit of a weight.
+fn transforms_unrounded(trial: &mut Trial, rows: usize, width: usize) -> Rows {
+    let rounding = |value: &f64| (Rounding::Fp16.value(value / 128f64.sqrt()) * 128f64.sqrt() / value - 1.0).abs();
+    let value = (1024..2048).map(|steps| f64::from(steps) / 128.0).min_by(|a, b| rounding(a).total_cmp(&rounding(b)));
+    let columns: Vec<usize> = (0..rows).map(|_| trial.rng.random_range(0..width)).collect();
+    Rows::build(rows, width, |row, values| values[columns[row]] = value.unwrap_or_default())
 }
 
 fn embedded() -> Case {

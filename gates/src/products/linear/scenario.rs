@@ -21,6 +21,8 @@ pub struct Scenario {
     /// Each layer's outputs and format.
     pub layers: Vec<(usize, Format)>,
     pub change: fn(&mut Linear, &mut Random),
+    /// Draws the input, given its rows and width.
+    pub input: fn(&mut Trial, usize, usize) -> Rows,
     /// Each layer reads its own run of the input.
     pub grouped: bool,
     /// The rows of each call. The calls share a context, and so its scratch memory.
@@ -37,6 +39,7 @@ impl Scenario {
             inputs: 256,
             layers: vec![(384, format)],
             change: |_, _| {},
+            input: |trial, rows, width| normal(&mut trial.rng, rows, width, 1.0),
             grouped: false,
             rows: rows.to_vec(),
             gap: 0,
@@ -106,7 +109,7 @@ impl Scenario {
         let (linears, context) = (load(&trial.device, &borrowed)?, self.splitting.context(trial)?);
         let stride = if self.grouped { inputs } else { 0 };
         for (call, &rows) in self.rows.iter().enumerate() {
-            let x = normal(&mut trial.rng, rows, inputs + stride * (layers.len() - 1), 1.0);
+            let x = (self.input)(trial, rows, inputs + stride * (layers.len() - 1));
             trial.keep(&format!("call {call}.input"), &x);
             let y = self.forward(trial, &context, &linears, &x)?;
 
