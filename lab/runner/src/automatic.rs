@@ -36,6 +36,14 @@ impl Candidate<'_> {
     }
 }
 
+pub(crate) fn gates_of_a_matrix(project: &Project) -> impl Iterator<Item = &Gate> {
+    let is_whole_model = |gate: &Gate| match &project.kind {
+        Kind::BuiltIn(built_in) => built_in.gates.iter().any(|own| own.name == gate.name && own.is_whole_model),
+        _ => false,
+    };
+    project.manifest.gates.iter().filter(move |gate| !gate.control && !is_whole_model(gate))
+}
+
 pub(crate) fn generate<'a>(project: &Project, gates: impl IntoIterator<Item = &'a Gate>) -> Result<Generated<'a>> {
     let mut wanted: Vec<(AutoTarget, Vec<&Gate>)> = Vec::new();
     for gate in gates {

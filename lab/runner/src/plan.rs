@@ -125,7 +125,7 @@ impl<'a> Plan<'a> {
     fn add_every_gate(&mut self, project: &'a Project, auto: bool, floor: bool) -> Result<()> {
         ensure!(!project.manifest.gates.is_empty(), "there are no gates to run; add a [gates.NAME] table");
         if auto {
-            self.swept = self.automatic(project, project.manifest.gates.iter().filter(|gate| !gate.control))?;
+            self.swept = self.automatic(project, automatic::gates_of_a_matrix(project))?;
             ensure!(!self.swept.is_empty(), "--auto selects nothing: no gate has automatic mutants");
         }
         for gate in &project.manifest.gates {

@@ -32,6 +32,8 @@ pub struct BuiltInGate {
     pub about: String,
     /// The kernel files that it runs. The headers that they include need not be listed.
     pub files: Vec<String>,
+    /// It runs every kernel, and is too slow and too distant from each for the automatic mutants of a matrix.
+    pub is_whole_model: bool,
 }
 
 /// Where a user's project lies.

@@ -113,16 +113,18 @@ impl<'a> Workers<'a> {
         Ok(self.ask(request, Some(patched), self.limits(gate, Some(reference), device))?.into_trial(reference, mutant))
     }
 
+    pub(super) fn baseline_on_cpu(&self, gate: &Gate) -> Result<Reference> {
+        let known = || self.on_cpu.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(reference) = known().get(&gate.name) {
+            return Ok(reference.clone());
+        }
+        let heard =
+            self.ask(self.request(gate, DeviceChoice::Cpu), None, self.limits(gate, None, DeviceChoice::Cpu))?;
+        Ok(known().entry(gate.name.clone()).or_insert(heard.into_reference()).clone())
+    }
+
     fn try_on_cpu(&self, gate: &Gate, mutant: &Mutant, patched: &Patched) -> Result<Trial> {
-        let device = DeviceChoice::Cpu;
-        let reference = {
-            let mut known = self.on_cpu.lock().unwrap_or_else(PoisonError::into_inner);
-            if !known.contains_key(&gate.name) {
-                let heard = self.ask(self.request(gate, device), None, self.limits(gate, None, device))?;
-                known.insert(gate.name.clone(), heard.into_reference());
-            }
-            known[&gate.name].clone()
-        };
+        let (device, reference) = (DeviceChoice::Cpu, self.baseline_on_cpu(gate)?);
         if reference.baseline.status != Status::Green {
             let why = "It must first run on the cpu device, where the baseline is not green.".to_owned();
             return Ok(Trial { log: reference.baseline.log, ..Trial::new(Seen::NotRun, why) });

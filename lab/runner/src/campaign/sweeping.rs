@@ -1,44 +1,72 @@
 //! The automatic mutants of the built-in kernels, which run once every gate has its baseline.
 
+use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
-use exl3_mutants::DOUBLING;
+use exl3_mutants::{DOUBLING, Gate};
 use exl3_record::{Mutant, Outcome, Status};
 
 use super::gate_run::{GateRun, enter};
 use super::journal::Saved;
 use super::{Campaign, entry};
 use crate::automatic::Candidate;
-use crate::bench::{Bench, Found, Sweep, Workers};
+use crate::bench::{Bench, Found, Reference, Round, Sweep, Workers};
 use crate::note;
 use crate::plan::Plan;
+
+/// With fewer mutants, a first round's builds cost more than they save.
+const WORTH_TWO_ROUNDS: usize = 200;
 
 impl Campaign<'_> {
     pub(super) fn sweep(&self, plan: &Plan<'_>, runs: &[GateRun<'_>], workers: &Workers<'_>) -> Result<()> {
         let pending: Vec<_> = plan.swept.iter().filter(|candidate| !self.is_settled(candidate)).cloned().collect();
         self.progress.skip((plan.swept.len() - pending.len()) as u64);
         let (start, jobs) = (Instant::now(), workers.cpu_jobs());
-        let mut sweep = Sweep::new(workers, &pending)?;
-        let surveys = in_parallel(plan.gates.len(), jobs, |index| {
+        let references = in_parallel(plan.gates.len(), jobs, |index| {
             let gate = plan.gates[index].gate;
             let is_green = self.recorder.edit(index, |it| it.baseline.status == Status::Green);
             if !is_green || !pending.iter().any(|candidate| candidate.has_gate(&gate.name)) {
                 return Ok(None);
             }
-            self.progress.doing(&format!("{}: finding the sites that each case executes", gate.name));
             // A resumed run may not have needed the baseline so far.
             let reference = runs[index].reference().map_or_else(|| workers.baseline(gate), Ok)?;
-            if reference.baseline.status == Status::Green { sweep.survey(gate, reference) } else { Ok(None) }
+            Ok((reference.baseline.status == Status::Green).then_some((gate, reference)))
+        })?;
+        let references: Vec<_> = references.into_iter().flatten().collect();
+
+        let mut outcomes = HashMap::new();
+        if pending.len() >= WORTH_TWO_ROUNDS {
+            outcomes = self.round(&mut Sweep::new(workers, &pending, Round::FirstCases)?, &references, jobs)?;
+        }
+        let rest: Vec<_> = pending.iter().filter(|it| !outcomes.contains_key(it.name())).cloned().collect();
+        let mut sweep = Sweep::new(workers, &rest, Round::EveryCase)?;
+        outcomes.extend(self.round(&mut sweep, &references, jobs)?);
+        if self.options.compare_alone {
+            self.compare(&sweep, &pending, &outcomes, start.elapsed().as_secs_f64(), jobs)?;
+        }
+        Ok(())
+    }
+
+    /// The outcome of each mutant that the round settles, by name.
+    fn round<'a>(
+        &self,
+        sweep: &mut Sweep<'a>,
+        references: &[(&'a Gate, Reference)],
+        jobs: usize,
+    ) -> Result<HashMap<String, Outcome>> {
+        let surveys = in_parallel(references.len(), jobs, |index| {
+            let (gate, reference) = &references[index];
+            self.progress.doing(&format!("{}: finding the sites that each case executes", gate.name));
+            sweep.survey(gate, reference.clone())
         })?;
         sweep.surveys = surveys.into_iter().flatten().collect();
-        let surveying = start.elapsed().as_secs_f64();
-        let outcomes = in_parallel(pending.len(), jobs, |index| {
-            let (candidate, start) = (&pending[index], Instant::now());
+        let outcomes = in_parallel(sweep.candidates.len(), jobs, |index| {
+            let (candidate, start) = (&sweep.candidates[index], Instant::now());
             self.progress.doing(candidate.name());
-            let found = sweep.trial(index)?;
+            let Some(found) = sweep.trial(index)? else { return Ok(None) };
             let gate = found.gate.name.clone();
             let entry = self.judged(candidate, found, start);
             if entry.outcome != Outcome::NotRun {
@@ -47,12 +75,9 @@ impl Campaign<'_> {
             let outcome = entry.outcome;
             self.recorder.move_to(&gate, entry);
             self.progress.advance(1);
-            Ok(outcome)
+            Ok(Some((candidate.name().to_owned(), outcome)))
         })?;
-        if self.options.compare_alone {
-            self.compare(&sweep, &pending, &outcomes, [surveying, start.elapsed().as_secs_f64()], jobs)?;
-        }
-        Ok(())
+        Ok(outcomes.into_iter().flatten().collect())
     }
 
     /// Builds and runs each alone, and says how the two ways differ in time and in outcomes.
@@ -60,27 +85,28 @@ impl Campaign<'_> {
         &self,
         sweep: &Sweep<'_>,
         candidates: &[Candidate<'_>],
-        outcomes: &[Outcome],
-        [surveying, swept]: [f64; 2],
+        outcomes: &HashMap<String, Outcome>,
+        swept: f64,
         jobs: usize,
     ) -> Result<()> {
         let start = Instant::now();
         let agreements = in_parallel(candidates.len(), jobs, |index| {
             let candidate = &candidates[index];
             self.progress.doing(&format!("alone: {}", candidate.name()));
-            let alone = self.judged(candidate, sweep.alone(index)?, start).outcome;
+            let (outcome, alone) =
+                (outcomes[candidate.name()], self.judged(candidate, sweep.alone(candidate)?, start).outcome);
             // Alone, nothing tells that a site was not executed.
             let passed = matches!(alone, Outcome::Missed | Outcome::Equivalent | Outcome::Waived);
-            let agrees = alone == outcomes[index] || passed && outcomes[index] == Outcome::Uncovered;
+            let agrees = alone == outcome || passed && outcome == Outcome::Uncovered;
             if !agrees {
-                note(&format!("{}: {:?} in the sweep, and {alone:?} alone", candidate.name(), outcomes[index]));
+                note(&format!("{}: {outcome:?} in the sweep, and {alone:?} alone", candidate.name()));
             }
             Ok(agrees)
         })?;
         let (alone, same) = (start.elapsed().as_secs_f64(), agreements.iter().filter(|agrees| **agrees).count());
         note(&format!(
-            "The sweep took {swept:.1} s, {surveying:.1} s of it to find what each case executes. Each mutant alone \
-             took {alone:.1} s, {:.1} times as long. {same} of {} outcomes are the same.",
+            "The sweep took {swept:.1} s. Each mutant alone took {alone:.1} s, {:.1} times as long. {same} of {} \
+             outcomes are the same.",
             alone / swept,
             candidates.len()
         ));

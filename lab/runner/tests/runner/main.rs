@@ -40,8 +40,12 @@ impl Lab {
             BEHAVIOURS.map(|name| format!("mutants.{name} = {{ file = 'k.cu', find = 'real', replace = '{name}' }}\n"));
         let text = CATALOGUE.to_owned() + &plain.concat();
         let catalogue = Manifest::merge(&[("test.toml".into(), text.as_bytes())], &|_| Ok(Vec::new())).unwrap();
-        let gate =
-            |name: &str, file: &str| BuiltInGate { name: name.into(), about: String::new(), files: vec![file.into()] };
+        let gate = |name: &str, file: &str| BuiltInGate {
+            name: name.into(),
+            about: String::new(),
+            files: vec![file.into()],
+            is_whole_model: false,
+        };
         let kernels = [("k.cu", "real\n#include \"ptx.cuh\"\n"), ("other.cu", ""), ("ptx.cuh", "")];
         let built_in = BuiltIn {
             gates: vec![gate("g", "k.cu"), gate("other", "other.cu")],

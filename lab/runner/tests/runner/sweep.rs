@@ -12,7 +12,12 @@ fn sweep(kind: DeviceKind, behaviour: &str) -> (Mutant, Vec<String>) {
     let (script, requests) =
         (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runner/sweep_worker.sh"), folder.path().join("requests"));
     let built_in = BuiltIn {
-        gates: vec![BuiltInGate { name: "g".into(), about: String::new(), files: vec!["k.cu".into()] }],
+        gates: vec![BuiltInGate {
+            name: "g".into(),
+            about: String::new(),
+            files: vec!["k.cu".into()],
+            is_whole_model: false,
+        }],
         kernels: [("k.cu".into(), "int k(int a, int b) { return a + b; }".into())].into(),
         worker: "/bin/sh".into(),
         worker_arguments: vec![script.into(), requests.clone().into(), behaviour.into()],

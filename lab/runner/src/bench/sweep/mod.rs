@@ -6,7 +6,7 @@ mod search;
 mod survey;
 
 use anyhow::Result;
-use exl3_mutants::auto::Variants;
+use exl3_mutants::auto::{Variant, Variants};
 use exl3_mutants::{DOUBLING, Gate, Patched};
 use exl3_record::{Reason, Seen, Status};
 
@@ -18,9 +18,18 @@ use super::{Bench, Trial, Workers};
 use crate::DeviceChoice;
 use crate::automatic::Candidate;
 
+/// Switches make a kernel several times slower to compile. Most mutants fall to a gate's first case, which needs few
+/// kernels, so the other kernels are built without theirs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Round {
+    FirstCases,
+    EveryCase,
+}
+
 pub(crate) struct Sweep<'a> {
+    round: Round,
     workers: &'a Workers<'a>,
-    candidates: &'a [Candidate<'a>],
+    pub candidates: &'a [Candidate<'a>],
     variants: Variants,
     /// Of the gates whose baselines are green.
     pub surveys: Vec<Survey<'a>>,
@@ -34,57 +43,50 @@ struct Subject<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    pub fn new(workers: &'a Workers<'a>, candidates: &'a [Candidate<'a>]) -> Result<Self> {
+    pub fn new(workers: &'a Workers<'a>, candidates: &'a [Candidate<'a>], round: Round) -> Result<Self> {
         let variants = Variants::new(workers.source(), candidates.iter().map(|it| &it.automatic))?;
-        Ok(Self { workers, candidates, variants, surveys: Vec::new() })
+        Ok(Self { round, workers, candidates, variants, surveys: Vec::new() })
     }
 
-    /// What becomes of the candidate with this index, on the run's device.
-    pub fn trial(&self, index: usize) -> Result<Found<'_>> {
-        let subject = self.subject(index)?;
-        let found = match (self.workers.options.on_gpu(), subject.candidate.automatic.mutant.only_on) {
-            (true, Some(_)) => self.on_gpu(&subject, &subject.route.everything)?,
-            (true, None) => self.screened(&subject)?,
-            (false, _) => self.on_cpu(&subject)?.conclude(subject.candidate.gates[0]),
-        };
-        Ok(self.unless_a_gate_is_missing(subject.candidate, found))
-    }
-
-    /// The plain way, on the cpu device: a build of its own, and every case of its gates up to the first red.
-    pub fn alone(&self, index: usize) -> Result<Found<'_>> {
-        let subject = self.subject(index)?;
-        let mut search = Search::new(self.workers, &subject.candidate.automatic.mutant, DeviceChoice::Cpu);
-        search.follow(&subject.route.everything, Build::Own(&subject.patched))?;
-        Ok(self.unless_a_gate_is_missing(subject.candidate, search.conclude(subject.candidate.gates[0])))
-    }
-
-    fn subject(&self, index: usize) -> Result<Subject<'_>> {
-        let candidate = &self.candidates[index];
-        let patched = candidate.automatic.mutant.apply(self.workers.source(), DOUBLING)?;
-        let surveys = self.surveys.iter().filter(|survey| candidate.has_gate(&survey.gate.name));
-        Ok(Subject { candidate, patched, route: Route::new(surveys, self.variants.variants[index]) })
-    }
-
-    fn on_cpu<'s>(&'s self, subject: &Subject<'s>) -> Result<Search<'s>> {
-        let Subject { candidate, patched, route } = subject;
-        let mut search = Search::new(self.workers, &candidate.automatic.mutant, DeviceChoice::Cpu);
+    /// What becomes of the candidate with this index, on the run's device. `None` leaves it to the next round.
+    pub fn trial(&self, index: usize) -> Result<Option<Found<'_>>> {
+        let subject = self.subject(&self.candidates[index], self.variants.variants[index])?;
+        let Subject { candidate, patched, route } = &subject;
+        let (mutant, on_gpu) = (&candidate.automatic.mutant, self.workers.options.on_gpu());
+        let mut search = Search::new(self.workers, mutant, DeviceChoice::Cpu);
         if let Some(id) = route.switch {
             search.follow(&route.switched, Build::Variant(&self.variants.source, id))?;
         }
-        search.follow(&route.unswitched, Build::Own(patched))?;
-        // A survivor's own build shows that it compiles, to other code, and that this code passes too.
-        for leg in &route.confirming {
-            if search.has_own_code {
-                break;
-            }
-            search.follow(std::slice::from_ref(leg), Build::Own(patched))?;
+        if self.round == Round::FirstCases && !search.is_final() {
+            return Ok(None);
         }
-        Ok(search)
+        let found = if mutant.only_on.is_some() {
+            self.on_gpu(&subject, &route.everything)?
+        } else {
+            search.follow(&route.unswitched, Build::Own(patched))?;
+            search.confirm(&route.confirming, patched)?;
+            let found = search.conclude(candidate.gates[0]);
+            if on_gpu { self.screened(&subject, found)? } else { found }
+        };
+        Ok(Some(self.unless_a_gate_is_missing(candidate, found)))
+    }
+
+    /// The plain way, on the cpu device: a build of its own, and every case of its gates up to the first red.
+    pub fn alone<'s>(&'s self, candidate: &'s Candidate<'s>) -> Result<Found<'s>> {
+        let subject = self.subject(candidate, None)?;
+        let mut search = Search::new(self.workers, &candidate.automatic.mutant, DeviceChoice::Cpu);
+        search.follow(&subject.route.everything, Build::Own(&subject.patched))?;
+        Ok(self.unless_a_gate_is_missing(candidate, search.conclude(candidate.gates[0])))
+    }
+
+    fn subject<'s>(&'s self, candidate: &'s Candidate<'s>, variant: Option<Variant>) -> Result<Subject<'s>> {
+        let patched = candidate.automatic.mutant.apply(self.workers.source(), DOUBLING)?;
+        let surveys = self.surveys.iter().filter(|survey| candidate.has_gate(&survey.gate.name));
+        Ok(Subject { candidate, patched, route: Route::new(surveys, variant) })
     }
 
     /// A GPU gets only the cases that the cpu device ran to their end, or in which the mutant changes nothing.
-    fn screened<'s>(&'s self, subject: &Subject<'s>) -> Result<Found<'s>> {
-        let found = self.on_cpu(subject)?.conclude(subject.candidate.gates[0]);
+    fn screened<'s>(&'s self, subject: &Subject<'s>, found: Found<'s>) -> Result<Found<'s>> {
         let legs = match &found.trial.seen {
             Seen::Ran(case) if case.status == Status::Red => {
                 let ran_to_its_end = matches!(case.reason, Some(Reason::Numeric | Reason::Nan));

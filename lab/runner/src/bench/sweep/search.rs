@@ -28,7 +28,7 @@ pub(super) struct Search<'a> {
     device: DeviceChoice,
     deciding: Option<Found<'a>>,
     /// A build of its own has run code that is not the baseline's.
-    pub has_own_code: bool,
+    has_own_code: bool,
     /// A build of its own has run the baseline's very code.
     same_code: Option<Found<'a>>,
 }
@@ -56,9 +56,24 @@ impl<'a> Search<'a> {
         Self { workers, mutant, device, deciding: None, has_own_code: false, same_code: None }
     }
 
+    pub fn is_final(&self) -> bool {
+        self.deciding.as_ref().is_some_and(Found::is_final)
+    }
+
+    /// A survivor's own build shows that it compiles, to other code, and that this code passes too.
+    pub fn confirm(&mut self, legs: &[Leg<'a>], patched: &Patched) -> Result<()> {
+        for leg in legs {
+            if self.has_own_code {
+                break;
+            }
+            self.follow(std::slice::from_ref(leg), Build::Own(patched))?;
+        }
+        Ok(())
+    }
+
     pub fn follow(&mut self, legs: &[Leg<'a>], build: Build<'_>) -> Result<()> {
         for leg in legs {
-            if self.deciding.as_ref().is_some_and(Found::is_final) {
+            if self.is_final() {
                 break;
             }
             let found = Found { gate: leg.survey.gate, trial: self.run(leg, build)? };

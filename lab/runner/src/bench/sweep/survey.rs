@@ -6,7 +6,7 @@ use anyhow::Result;
 use exl3_mutants::Gate;
 use exl3_record::Status;
 
-use super::Sweep;
+use super::{Round, Sweep};
 use crate::bench::Reference;
 use crate::protocol::Request;
 use crate::{DeviceChoice, note};
@@ -35,14 +35,17 @@ impl<'a> Sweep<'a> {
         let (workers, device) = (self.workers, DeviceChoice::Cpu);
         let limits = workers.limits(gate, None, device);
         let (on_cpu, on_gpu) = match workers.options.on_gpu() {
-            true => (workers.ask(workers.request(gate, device), None, limits)?.into_reference(), Some(reference)),
+            true => (workers.baseline_on_cpu(gate)?, Some(reference)),
             false => (reference, None),
         };
         if on_cpu.baseline.status != Status::Green {
             return Ok(None);
         }
         // Variant 0 must be green, or a fault of the rewriting would count as a catch.
-        let request = Request { variant: Some(0), ..workers.request(gate, device) };
+        let (all, first_only) = (&on_cpu.baseline.cases[..], self.round == Round::FirstCases);
+        let taken = if first_only { &all[..1] } else { all };
+        let cases = first_only.then(|| vec![all[0].name.clone()]);
+        let request = Request { variant: Some(0), cases, ..workers.request(gate, device) };
         let mut heard = workers.ask(request, Some(&self.variants.source), limits)?;
         let (mut reached, control) = (std::mem::take(&mut heard.reached), heard.into_reference().baseline);
         if control.status != Status::Green {
@@ -50,10 +53,15 @@ impl<'a> Sweep<'a> {
             let details: BTreeSet<_> = red.filter_map(|case| case.detail.as_deref()).collect();
             let error = control.log.lines().find(|line| line.contains("error"));
             let why = error.or(details.first().copied()).or(control.note.as_deref()).unwrap_or_default();
-            note(&format!("warning: {}: one build cannot hold the mutants, so each gets its own: {why}", gate.name));
+            if !first_only {
+                note(&format!(
+                    "warning: {}: one build cannot hold the mutants, so each gets its own: {why}",
+                    gate.name
+                ));
+            }
             reached.clear();
         }
-        let cases = on_cpu.baseline.cases.iter().map(|case| {
+        let cases = taken.iter().map(|case| {
             let (marks, cost) = reached.remove(&case.name).map(|it| (it.marks, it.seconds)).unzip();
             Surveyed { name: case.name.clone(), marks, cost: cost.unwrap_or(case.seconds), first_seconds: case.seconds }
         });
