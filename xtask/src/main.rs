@@ -11,6 +11,7 @@ mod overhead;
 mod release;
 mod schema;
 mod screenshot;
+mod seeds;
 mod tiny_endings;
 mod tiny_sliced;
 
@@ -35,6 +36,7 @@ enum Chore {
     TinySliced(tiny_sliced::Args),
     Schema(schema::Args),
     Screenshot(screenshot::Args),
+    Seeds(seeds::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -57,6 +59,7 @@ fn main() -> anyhow::Result<()> {
         Chore::TinySliced(args) => tiny_sliced::run(&sh, args),
         Chore::Schema(args) => schema::run(&sh, args),
         Chore::Screenshot(args) => screenshot::run(&sh, args),
+        Chore::Seeds(args) => seeds::run(&sh, args),
     }
 }
 

@@ -1,0 +1,71 @@
+//! Runs the built-in gates' baselines under many seeds, to show that no tolerance holds by luck.
+
+use std::ops::Range;
+use std::panic::resume_unwind;
+use std::sync::Mutex;
+use std::{iter, thread};
+
+use anyhow::{Context, Result, ensure};
+use exl3_device::Target;
+use exl3_gates::harness::{Examiner, Gate, Report, Setup};
+use exl3_record::{Measurement, Status};
+use xshell::Shell;
+
+/// Run every baseline under many seeds; one that is not green is a failure
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long, default_value = "auto")]
+    device: Target,
+    #[arg(long, default_value_t = 200)]
+    count: u64,
+    #[arg(long, default_value_t = 0)]
+    first: u64,
+    /// Only these gates
+    gates: Vec<String>,
+}
+
+pub fn run(_: &Shell, args: Args) -> Result<()> {
+    let named = |name: &String| exl3_gates::gate(name).with_context(|| format!("there is no gate `{name}`"));
+    let mut gates: Vec<&Gate> = args.gates.iter().map(named).collect::<Result<_>>()?;
+    if gates.is_empty() {
+        gates.extend(exl3_gates::GATES);
+    }
+    let (seeds, mut failures) = (args.first..args.first + args.count, 0);
+    println!("{}, seeds {seeds:?}", args.device.info()?.name);
+    for gate in gates {
+        let cases = measure(gate, args.device, seeds.clone())?;
+        for (seed, case) in cases.iter().filter(|(_, case)| case.status != Status::Green) {
+            let detail = case.detail.as_deref().unwrap_or_default();
+            println!("  seed {seed}, {}: {:?} at ratio {:?}: {detail}", case.name, case.status, case.ratio);
+            failures += 1;
+        }
+        let ratios = cases.iter().filter_map(|(seed, case)| Some((case.ratio?, seed, &case.name)));
+        let worst = ratios.max_by(|a, b| a.0.total_cmp(&b.0));
+        let worst = worst.map(|(ratio, seed, name)| format!("; worst ratio {ratio:.3}, in {name} at seed {seed}"));
+        println!("{}: {} cases{}", gate.name, cases.len(), worst.unwrap_or_default());
+    }
+    ensure!(failures == 0, "{failures} cases were not green");
+    Ok(())
+}
+
+fn measure(gate: &Gate, device: Target, seeds: Range<u64>) -> Result<Vec<(u64, Measurement)>> {
+    let of_seed = |seed: u64| {
+        let examiner = Examiner::open(gate, device, exl3_engine::kernel_source(), Setup { seed, ..Setup::default() })?;
+        let mut cases = Vec::new();
+        examiner.run(None, false, &mut |report| match report {
+            Report::Measured(case) => cases.push((seed, *case)),
+            Report::CompileFailed(log) => cases.push((seed, Measurement::not_run("compiling", log))),
+            _ => {}
+        })?;
+        Ok(cases)
+    };
+    // The first seed goes alone, so that each kernel is compiled once.
+    let mut results: Vec<Result<Vec<_>>> = seeds.clone().take(1).map(of_seed).collect();
+    let (rest, jobs) = (Mutex::new(seeds.skip(1)), thread::available_parallelism()?.get());
+    let share = || Vec::from_iter(iter::from_fn(|| rest.lock().ok()?.next()).map(of_seed));
+    thread::scope(|scope| {
+        let threads: Vec<_> = (0..jobs).map(|_| scope.spawn(share)).collect();
+        results.extend(threads.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))));
+    });
+    Ok(results.into_iter().collect::<Result<Vec<_>>>()?.concat())
+}
