@@ -53,6 +53,7 @@ __global__ void step(StepParams p) {
     __threadfence();
     __syncthreads();
     if (!__syncthreads_or(threadIdx.x == 0 && atomicAdd(p.arrivals, 1u) == gridDim.x - 1)) return;
+    __threadfence();
     u32 sum = 0;
     for (u32 i = threadIdx.x; i < count; i += blockDim.x) sum += load_fresh(p.out + i);
     atomicAdd(p.total, sum);

@@ -20,8 +20,10 @@ const FLAGS: &str = "-std=c++17 -O1 -w -pipe -shared -fPIC -nostdlib -fvisibilit
     -fno-math-errno -ffp-contract=off -ffunction-sections -fdata-sections -Wl,--gc-sections";
 const CHECK_FLAGS: &str = "-DCPU_CHECKS=1 -g1 -fno-sanitize-recover=all -fno-delete-null-pointer-checks \
     -fsanitize=thread,alignment,shift-exponent,signed-integer-overflow,integer-divide-by-zero,float-cast-overflow,return";
-/// Loop-invariant motion would read memory that the source reads only under a condition.
-const GCC_CHECK_FLAGS: &str = "-fsanitize=bounds-strict -fno-tree-loop-im --param=tsan-instrument-func-entry-exit=0";
+/// `bounds` lets a struct be stored just past an array, and `object-size` does not. Loop-invariant motion would read
+/// memory that the source reads only under a condition.
+const GCC_CHECK_FLAGS: &str =
+    "-fsanitize=bounds-strict,object-size -fno-tree-loop-im --param=tsan-instrument-func-entry-exit=0";
 const CLANG_CHECK_FLAGS: &str = "-fsanitize=array-bounds -fno-sanitize-thread-func-entry-exit \
     -mllvm -tsan-instrument-read-before-write -Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset";
 /// Keeps the compiler from registers and branch targets that the fiber switch knows nothing of.

@@ -72,10 +72,12 @@ fn an_asynchronous_copy_must_be_waited_for_and_then_published() {
 #[test]
 fn blocks_race_unless_a_fence_and_an_atomic_order_them() {
     assert_caught("add<1>", ["p.out[global_index()] = p.in", "p.out[threadIdx.x] = p.in"], Error::Race, "of block");
-    assert_caught("last_block_sums", ["__threadfence();\n", "\n"], Error::Race, "after the write by");
+    for fence in ["__threadfence();  // release", "__threadfence();  // acquire"] {
+        assert_caught("last_block_sums", [fence, ""], Error::Race, "after the write by");
+    }
     assert_unordered("last_block_sums", ["__syncthreads();  // all have fenced", ""]);
     assert_unordered("last_block_sums", ["arrives_last(p.counters, 4)", "arrives_last(p.counters, 3)"]);
-    assert_caught("tree_sums", ["__threadfence();  // tree", "if (!level) __threadfence();"], Error::Race, "");
+    assert_caught("tree_sums", ["__threadfence();  // tree", "if (level) __threadfence();"], Error::Race, "");
     assert_caught("last_block_sums", ["load_fresh", "load_streaming"], Error::Race, "as a constant");
 }
 
@@ -115,6 +117,13 @@ fn a_prefetch_must_be_of_something_that_is_then_read() {
     prefetching("p.in + 255").unwrap();
     assert!(matches!(prefetching("p.in + 256"), Err(Error::Fault(what)) if what.contains("out of bounds")));
     assert!(matches!(prefetching("p.counters"), Err(Error::Fault(what)) if what.contains("no kernel then read")));
+}
+
+#[test]
+fn a_vector_stored_just_past_a_local_array_is_caught() {
+    let store = "uint4 four[4]; for (u32 i = 0; i <= 4; i++) four[i] = make_uint4(i, i, i, i); \
+                 if (four[threadIdx.x % 4].x > 3) __trap(); wait_for_previous_kernel();";
+    assert_caught("add<1>", ["wait_for_previous_kernel();  // add", store], Error::Fault, "array");
 }
 
 #[test]

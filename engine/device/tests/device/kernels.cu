@@ -66,9 +66,10 @@ __global__ void staged_copy(Params p) {
 
 // Whether this block is the last of `blocks` to get here.
 __device__ bool arrives_last(u32* counter, u32 blocks) {
-    __threadfence();
+    __threadfence();  // release
     __syncthreads();  // all have fenced
     const bool last = __syncthreads_or(threadIdx.x == 0 && atomicAdd(counter, 1) == blocks - 1);
+    __threadfence();  // acquire
     if (last && threadIdx.x == 0) *counter = 0;
     return last;
 }
@@ -83,7 +84,7 @@ __global__ void last_block_sums(Params p) {
     p.out[threadIdx.x] = sum;
 }
 
-// The same through a tree of counters, with one fence for each block.
+// The same through a tree of counters, with the fences in one thread of each block.
 __global__ void tree_sums(Params p) {
     wait_for_previous_kernel();
     p.scratch[global_index()] = p.in[global_index()];
@@ -93,6 +94,7 @@ __global__ void tree_sums(Params p) {
         if (threadIdx.x == 0) {
             __threadfence();  // tree
             last = atomicAdd(p.counters + (level ? 2 : blockIdx.x / 2), 1) == 1;
+            __threadfence();
         }
         if (!__syncthreads_or(last)) return;
     }

@@ -64,7 +64,7 @@ struct Release {
     inherited: Vec<Acquire>,
 }
 
-/// An atomic that came after the first `releases` on `address`.
+/// An atomic that came after the first `releases` on `address`. Once it is fenced, the stamp is the fence's.
 #[derive(Clone, Copy)]
 struct Acquire {
     stamp: Stamp,
@@ -83,6 +83,8 @@ pub struct History {
     /// The last warp operation of any kind. It can pass on an atomic's result, but orders no plain access.
     warp_met: [u64; WARP],
     fences: Vec<Fence>,
+    /// Each counts only once a fence has followed its atomic.
+    unfenced: Vec<Acquire>,
     acquires: Vec<Acquire>,
     releases: HashMap<usize, Vec<Release>>,
     /// When each block of the launch started.
@@ -111,6 +113,7 @@ impl History {
         self.block_synced = self.block_started;
         self.blocks.push((self.block_started, index));
         self.fences.clear();
+        self.unfenced.clear();
         self.acquires.clear();
     }
 
@@ -129,13 +132,16 @@ impl History {
         self.tick();
         let (warp_synced, block_synced) = (self.warp_synced[thread / WARP], self.block_synced);
         self.fences.push(Fence { stamp: self.stamp(thread), warp_synced, block_synced });
+        let seen = self.unfenced.iter().filter(|acquire| self.ordered_in_block(acquire.stamp, thread));
+        let fenced = Vec::from_iter(seen.map(|&acquire| Acquire { stamp: self.stamp(thread), ..acquire }));
+        self.acquires.extend(fenced);
     }
 
-    /// An atomic acquires what earlier ones on its address released, and releases what lies behind a fence.
+    /// An atomic releases what lies behind a fence, and lets the next fence acquire what earlier ones released.
     pub fn atomic(&mut self, thread: usize, address: usize) {
         let release = self.release(thread);
         if let Some(releases) = self.releases.get(&address).map(Vec::len) {
-            self.acquires.push(Acquire { stamp: self.stamp(thread).with(Stamp::ATOMIC), address, releases });
+            self.unfenced.push(Acquire { stamp: self.stamp(thread).with(Stamp::ATOMIC), address, releases });
         }
         if let Some(release) = release {
             self.releases.entry(address).or_default().push(release);
@@ -155,7 +161,7 @@ impl History {
         for (thread, before) in thread_before.iter_mut().enumerate() {
             *before = warp_before[thread / WARP].max(*before);
         }
-        let inherited = self.acquired(thread).filter(|acquire| acquire.stamp.time() < latest).collect();
+        let inherited = self.acquired(thread).filter(|acquire| acquire.stamp.time() <= latest).collect();
         Some(Release { block_started: self.block_started, time: self.now, block_before, thread_before, inherited })
     }
 

@@ -51,7 +51,7 @@ CPU_BULK(__wrap_)
 #define CPU_FINDING(handler, failure, what)                      \
     CPU_CALLBACK void cpu_##handler() asm("__ubsan_handle_" #handler); \
     CPU_CALLBACK void cpu_##handler() { cpu::fail_here(cpu::failure, what); }
-CPU_FINDING(type_mismatch_v1_abort, FAULT, "used a misaligned address")
+CPU_FINDING(type_mismatch_v1_abort, FAULT, "used a misaligned address, or one past the end of an array")
 CPU_FINDING(out_of_bounds_abort, FAULT, "indexed an array out of bounds")
 CPU_FINDING(shift_out_of_bounds_abort, UNDEFINED, "shifted by a negative count, or by the type's width or more")
 CPU_FINDING(add_overflow_abort, UNDEFINED, "overflowed a signed addition")
