@@ -93,7 +93,7 @@ struct Fp8 {
     }
 
     static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
-        u32 scale = __byte_perm(slab.scale, 0, 0x1010);
+        u32 scale = __byte_perm(slab.scale, slab.scale, 0x1010);
 #pragma unroll
         for (int pair = 0; pair < 8; pair++) {
             u32 bytes = slab.words[8 * strip + pair];

@@ -6,7 +6,8 @@
 #include "moe.cuh"
 
 template <class Input, class... Formats>
-__global__ void __launch_bounds__(GEMM_THREADS, Input::TILE <= 16 ? 4 : 2) moe_fused_gemm(const ExpertGemmArgs args) {
+__global__ void __launch_bounds__(32 * GEMM_WARPS, Input::TILE <= 16 ? 4 : 2)
+    moe_fused_gemm(const ExpertGemmArgs args) {
     run_job<Input, false, Formats...>(args);
 }
 

@@ -68,6 +68,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("step-longer-than-window", Shape { window: 3, dirt: Dirt::Large, ..WINDOW }, &[(3, 10..16)]),
         case("every-place-in-a-block", Shape { heads: 9, ..POOL }, &[(1, 2..8), (0, 138..140)]),
         case("pages-past-32-bits", Shape { place: Place::Past32Bits, ..POOL }, &[(1, 135..136)]),
+        case("pages-8-gib-apart", Shape { place: Place::BothEnds, window: 29, ..POOL }, &[(1, 135..136)]),
         case("scores-near-100", Shape { heads: 16, level: 100.0, ..POOL }, &[(0, 160..162)]),
         split(
             "top-k-with-idle-splits",

@@ -69,15 +69,18 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("negative-scores", Shape { scores: Scores::Negative, ..large }, &[(1, 134..140)]),
         case("row-batches", Shape { batch: 3, ..large }, &[(1, 150..155), (0, 70..73)]),
         case("top-1-past-32-bits", Shape { top_k: 1, place: Place::Past32Bits, ..USUAL }, &[(1, 200..202)]),
+        case("ends-with-its-page", Shape { place: Place::Fenced, ..USUAL }, &[(1, 255..256)]).cpu_only(),
         case("two-levels", USUAL, &two_levels),
         case("two-levels-tied", Shape { scores: Scores::Tied, ..wide }, &two_levels),
         case("two-levels-clustered", Shape { scores: Scores::Clustered, ..large }, &two_levels),
         case("ties-across-warps", Shape { top_k: 150, scores: Scores::Tied, ..USUAL }, &[(3, 1800..1801)]),
+        case("more-entries-than-threads", Shape { top_k: 150, ..USUAL }, &[(3, 700..701), (0, 559..560)]),
         case(
             "8320-clustered-candidates",
             Shape { top_k: 520, scores: Scores::Clustered, ..wide },
             &[(1, 33_999..34_000)],
         ),
+        case("more-tiles-than-threads", Shape { top_k: 1030, heads: 4, ..USUAL }, &[(1, 65_599..65_600)]),
         case("20-heads", Shape { heads: 20, top_k: 32, ..wide }, &[(1, 280..283), (0, 130..132)]),
         case("64-heads", Shape { heads: 64, ..USUAL }, &[(1, 600..602)]),
     ];

@@ -46,6 +46,8 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         keys("keys-past-65504", Inputs { magnitude: 1e5, ..plain }, 128),
         queries("queries-plain", plain, [2, 0]),
         queries("queries-yarn", yarn, [3, 4]),
+        // Three more than the warps in a block.
+        queries("queries-11-vectors", plain, [2, 9]),
         queries("queries-squares-past-65504", Inputs { ratio: 128, magnitude: 3000.0, ..plain }, [5, 0]),
     ];
     if setup.full_size {

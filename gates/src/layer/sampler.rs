@@ -49,7 +49,7 @@ fn greedy(trial: &mut Trial, vocabulary: usize) -> Result<()> {
     let (last, any) = (vocabulary - 1, trial.rng.random_range(0..vocabulary));
     let (high, higher) = (-2.0, f64::from((-2f32).next_up()));
     // Every other logit is below `high`. The last id is the first thread's, so its ties lie within a thread.
-    let rows: [&[(usize, f64)]; 11] = [
+    let rows: [&[(usize, f64)]; 12] = [
         &[],
         &[(last, 7.0), (any, f64::NEG_INFINITY)],
         &[(0, high), (last, high)],
@@ -57,6 +57,7 @@ fn greedy(trial: &mut Trial, vocabulary: usize) -> Result<()> {
         &[(3, high), (any, high), (last / 2, high)],
         &[(4, high), (7, higher)],
         &[(5, high), (6, higher)],
+        &[(5, 2.0), (6, f64::from(2f32.next_up()))],
         &[(8, 1e30), (9, 2e30)],
         &[(any, f64::NAN)],
         &[(0, 9.0), (last, -f64::NAN)],

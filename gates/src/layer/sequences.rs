@@ -82,6 +82,10 @@ pub enum Place {
     Start,
     /// Beyond element 2³². An offset that wraps finds dirty pages.
     Past32Bits,
+    /// By turns at the start and there, so that neighbouring keys differ in the upper half of their addresses.
+    BothEnds,
+    /// At the start, and spare slots of the tables name no page, so that even a load whose result is unused faults.
+    Fenced,
 }
 
 #[derive(Clone, Copy)]
@@ -113,16 +117,17 @@ impl Pages {
         slots.shuffle(&mut trial.rng);
 
         let page_size = PAGE_TOKENS / shape.ratio * shape.width;
-        let first = if shape.place == Place::Start { 0 } else { (1 << 32) / page_size };
+        let first = if matches!(shape.place, Place::Start | Place::Fenced) { 0 } else { (1 << 32) / page_size };
         let in_use = first * page_size..(first + slots.len() + 1) * page_size;
         let entries = if first == 0 { trial.device.alloc(in_use.end) } else { trial.device.alloc_sparse(in_use.end) }?;
         entries.fill_bytes(0..in_use.len(), shape.dirt as u8)?;
         entries.fill_bytes(in_use.clone(), shape.dirt as u8)?;
 
         let pitch = slots.iter().map(|&(_, page)| page + 2).max().unwrap_or(1);
-        let mut tables = vec![first as u32; SEQUENCES * pitch];
+        let mut tables = vec![if shape.place == Place::Fenced { 1 << 20 } else { first as u32 }; SEQUENCES * pitch];
         for ((sequence, page), number) in slots.into_iter().zip(first as u32 + 1..) {
-            tables[sequence * pitch + page] = number;
+            let is_low = shape.place == Place::BothEnds && page.is_multiple_of(2);
+            tables[sequence * pitch + page] = if is_low { number - first as u32 } else { number };
         }
         Ok(Self { shape, entries, in_use, on_device: trial.device.upload(&tables)?, tables })
     }

@@ -35,6 +35,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         by_score("negative-scores", 40, 6, [0.0, 2.0], [-3.0, 0.5]),
         by_score("logits-near-minus-12", 40, 6, [-12.0, 1.0], [0.0, 1e-3]),
         by_score("logits-near-minus-20", 40, 6, [-21.5, 1.5], [0.0, 1e-5]),
+        by_score("logits-near-minus-40", 8, 6, [-38.0, 6.0], [0.0, 0.2]),
         by_score("logits-near-minus-200", 40, 6, [-200.0, 8.0], [0.0, 0.2]),
         by_score("logits-near-minus-400", 40, 6, [-400.0, 8.0], [0.0, 0.2]),
         by_score("logits-near-100", 40, 6, [100.0, 8.0], [0.0, 0.2]),

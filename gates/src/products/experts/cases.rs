@@ -52,6 +52,9 @@ pub fn one_gate_only() -> Vec<Scenario> {
             ..Scenario::new("mixed-formats-and-fp8-shared-expert", &[3, 4, 5], 2, Streamed(8))
         },
         Scenario { biased: true, intermediate: 139, ..Scenario::new("bias", &[2, 1, 2, 3], 2, Resident) },
+        // With the other padded cases, these end at each place in a lane's four columns.
+        Scenario { intermediate: 137, ..Scenario::new("137-wide", &[2, 1], 1, Resident) },
+        Scenario { intermediate: 140, ..Scenario::new("140-wide", &[2, 1], 1, Resident) },
         // One more than the planning block has threads.
         Scenario { shared: Some((128, MCG_3)), ..Scenario::new("1025-units", &first_and_last_of_1024, 2, Resident) },
     ]
