@@ -69,7 +69,7 @@ pub fn serve(request: &Request, send: &mut dyn FnMut(Event)) -> Result<()> {
         seed: request.seed,
         checkpoint: request.checkpoint.clone(),
         full_size: request.full_size,
-        oracle_cache: Some(request.oracle_cache.clone()),
+        oracle_cache: request.oracle_cache.clone(),
         save_red: request.save_red.clone(),
     };
     let examiner = Examiner::open(gate, target(request.device)?, Source::from_dir(&request.kernels)?, setup)?;

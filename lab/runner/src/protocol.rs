@@ -34,7 +34,7 @@ pub struct Request {
     /// Where a red case saves its inputs and outputs. The worker creates it if it has any to save.
     pub save_red: Option<PathBuf>,
     /// Shared by this run's workers, some of which run at once, so write by renaming.
-    pub oracle_cache: PathBuf,
+    pub oracle_cache: Option<PathBuf>,
 }
 
 /// A kernel, with a hash of its compiled code that does not depend on where the source lies.

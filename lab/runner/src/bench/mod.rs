@@ -16,7 +16,7 @@ use exl3_mutants::{Gate, Mutant, Patched, Source};
 use exl3_record::{Baseline, Seen};
 
 pub(crate) use self::commands::Commands;
-pub(crate) use self::sweep::{Found, Round, Sweep};
+pub(crate) use self::sweep::{Alone, Found, Round, Sweep};
 pub(crate) use self::workers::Workers;
 use crate::protocol::Kernel;
 

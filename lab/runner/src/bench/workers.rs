@@ -57,7 +57,7 @@ impl<'a> Workers<'a> {
             variant: None,
             processor_seconds: None,
             save_red: None,
-            oracle_cache: self.scratch.folder.join("oracle"),
+            oracle_cache: Some(self.scratch.folder.join("oracle")),
         }
     }
 

@@ -13,7 +13,7 @@ use super::gate_run::{GateRun, enter};
 use super::journal::Saved;
 use super::{Campaign, entry};
 use crate::automatic::Candidate;
-use crate::bench::{Bench, Found, Reference, Round, Sweep, Workers};
+use crate::bench::{Alone, Bench, Found, Reference, Round, Sweep, Workers};
 use crate::note;
 use crate::plan::Plan;
 
@@ -45,7 +45,17 @@ impl Campaign<'_> {
         let mut sweep = Sweep::new(workers, &rest, Round::EveryCase)?;
         outcomes.extend(self.round(&mut sweep, &references, jobs)?);
         if self.options.compare_alone {
-            self.compare(&sweep, &pending, &outcomes, start.elapsed().as_secs_f64(), jobs)?;
+            let swept = start.elapsed().as_secs_f64();
+            note(&format!("The sweep took {swept:.1} s."));
+            // The second way finds the first one's builds in the cache, which can only understate its time.
+            for (way, words) in [(Alone::Lazily, "run as a named one is"), (Alone::Plainly, "built and run whole")] {
+                let (alone, same) = self.compare(&sweep, way, &pending, &outcomes, jobs)?;
+                note(&format!(
+                    "Each mutant alone, {words}: {alone:.1} s, {:.1} times as long. {same} of {} outcomes are the same.",
+                    alone / swept,
+                    pending.len()
+                ));
+            }
         }
         Ok(())
     }
@@ -80,21 +90,21 @@ impl Campaign<'_> {
         Ok(outcomes.into_iter().flatten().collect())
     }
 
-    /// Builds and runs each alone, and says how the two ways differ in time and in outcomes.
+    /// Builds and runs each alone. Gives the seconds that this took, and how many outcomes were the sweep's.
     fn compare(
         &self,
         sweep: &Sweep<'_>,
+        way: Alone,
         candidates: &[Candidate<'_>],
         outcomes: &HashMap<String, Outcome>,
-        swept: f64,
         jobs: usize,
-    ) -> Result<()> {
+    ) -> Result<(f64, usize)> {
         let start = Instant::now();
         let agreements = in_parallel(candidates.len(), jobs, |index| {
             let candidate = &candidates[index];
             self.progress.doing(&format!("alone: {}", candidate.name()));
             let (outcome, alone) =
-                (outcomes[candidate.name()], self.judged(candidate, sweep.alone(candidate)?, start).outcome);
+                (outcomes[candidate.name()], self.judged(candidate, sweep.alone(candidate, way)?, start).outcome);
             // Alone, nothing tells that a site was not executed.
             let passed = matches!(alone, Outcome::Missed | Outcome::Equivalent | Outcome::Waived);
             let agrees = alone == outcome || passed && outcome == Outcome::Uncovered;
@@ -103,14 +113,7 @@ impl Campaign<'_> {
             }
             Ok(agrees)
         })?;
-        let (alone, same) = (start.elapsed().as_secs_f64(), agreements.iter().filter(|agrees| **agrees).count());
-        note(&format!(
-            "The sweep took {swept:.1} s. Each mutant alone took {alone:.1} s, {:.1} times as long. {same} of {} \
-             outcomes are the same.",
-            alone / swept,
-            candidates.len()
-        ));
-        Ok(())
+        Ok((start.elapsed().as_secs_f64(), agreements.iter().filter(|agrees| **agrees).count()))
     }
 
     /// Enters the results of an earlier run that still hold, and the text of the mutated files.

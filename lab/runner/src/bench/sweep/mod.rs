@@ -26,6 +26,15 @@ pub(crate) enum Round {
     EveryCase,
 }
 
+/// What the sweep is timed against.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Alone {
+    /// As a named mutant runs: up to the first red case, compiling only what those need, with the oracle's results.
+    Lazily,
+    /// Each gate is built, and then run.
+    Plainly,
+}
+
 pub(crate) struct Sweep<'a> {
     round: Round,
     workers: &'a Workers<'a>,
@@ -71,11 +80,12 @@ impl<'a> Sweep<'a> {
         Ok(Some(self.unless_a_gate_is_missing(candidate, found)))
     }
 
-    /// The plain way, on the cpu device: a build of its own, and every case of its gates up to the first red.
-    pub fn alone<'s>(&'s self, candidate: &'s Candidate<'s>) -> Result<Found<'s>> {
+    /// Without the sweep, on the cpu device: a build of its own, and its gates in their order until one is red.
+    pub fn alone<'s>(&'s self, candidate: &'s Candidate<'s>, way: Alone) -> Result<Found<'s>> {
         let subject = self.subject(candidate, None)?;
         let mut search = Search::new(self.workers, &candidate.automatic.mutant, DeviceChoice::Cpu);
-        search.follow(&subject.route.everything, Build::Own(&subject.patched))?;
+        let build = if way == Alone::Lazily { Build::Own } else { Build::Whole };
+        search.follow(&subject.route.everything, build(&subject.patched))?;
         Ok(self.unless_a_gate_is_missing(candidate, search.conclude(candidate.gates[0])))
     }
 

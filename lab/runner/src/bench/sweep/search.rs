@@ -20,6 +20,8 @@ pub(super) enum Build<'a> {
     /// The source that holds every variant, and this one's number.
     Variant(&'a Patched, u16),
     Own(&'a Patched),
+    /// Its own too, made and run as a baseline is: every kernel, every case, and the oracle anew.
+    Whole(&'a Patched),
 }
 
 pub(super) struct Search<'a> {
@@ -81,7 +83,7 @@ impl<'a> Search<'a> {
                 self.same_code = Some(found);
                 continue;
             }
-            self.has_own_code |= matches!((build, &found.trial.seen), (Build::Own(_), Seen::Ran(_)));
+            self.has_own_code |= matches!((build, &found.trial.seen), (Build::Own(_) | Build::Whole(_), Seen::Ran(_)));
             if self.deciding.as_ref().is_none_or(|known| found.rank() > known.rank()) {
                 self.deciding = Some(found);
             }
@@ -110,6 +112,10 @@ impl<'a> Search<'a> {
         let trial = match build {
             Build::Own(patched) => {
                 workers.ask(request.clone(), Some(patched), limits)?.into_trial(reference, self.mutant)
+            }
+            Build::Whole(patched) => {
+                let request = Request { stop_at_red: false, oracle_cache: None, ..request.clone() };
+                workers.ask(request, Some(patched), limits)?.into_trial(reference, self.mutant)
             }
             Build::Variant(source, id) => {
                 let heard = workers.ask(Request { variant: Some(id), ..request.clone() }, Some(source), limits)?;
