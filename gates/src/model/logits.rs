@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use exl3_checkpoint::{Checkpoint, Config};
-use exl3_engine::Request;
+use exl3_engine::{Engine, Request, Sampling};
 use exl3_oracle::{Rounding, Rows, model};
+use rand::Rng;
 
 use super::watched::{Depth, Watched};
 use super::{generate, generated, load, small_config, tokens};
@@ -43,7 +44,8 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         let folder = folder.clone();
         Case::new(name, move |trial| trained(trial, folder.as_deref(), lengths))
     };
-    Ok(vec![case("short-prompt", (8, 14)), case("past-window-and-top-k", (140, 3)).gpu_only()])
+    // The error of a row of logits varies so much that a tolerance needs many.
+    Ok(vec![case("short-prompt", (8, 80)), case("past-window-and-top-k", (140, 96)).gpu_only()])
 }
 
 fn trained(trial: &mut Trial, folder: Option<&Path>, lengths: (usize, usize)) -> Result<()> {
@@ -52,8 +54,25 @@ fn trained(trial: &mut Trial, folder: Option<&Path>, lengths: (usize, usize)) ->
     })?;
     let weights = Checkpoint::open(folder)?.weights()?;
     let mut watched = Watched::load(trial, &weights, 512)?;
-    let stories = watched.generate(trial, &[lengths])?;
+    let prompt = own_text(trial, &mut watched.engine, lengths.0)?;
+    let stories = watched.answer(trial, vec![Request::new(&prompt, lengths.1)])?;
     watched.check(trial, &stories, Depth::Logits)
+}
+
+/// Text that the model itself samples, unless it keeps ending too soon. After random tokens, a trained model
+/// magnifies the rounding of a few rows fiftyfold, and one rounded pass of the oracle then says little about another.
+fn own_text(trial: &mut Trial, engine: &mut Engine, length: usize) -> Result<Vec<u32>> {
+    const ATTEMPTS: usize = 8;
+    let start = [engine.config().bos_token_id];
+    for _ in 0..ATTEMPTS {
+        let mut request = Request::new(&start, length - 1);
+        request.sampling = Sampling::Seeded { temperature: 1.0, seed: trial.rng.random() };
+        let text = [&start[..], &generate(engine, &[request], |_| {})?[0].ids].concat();
+        if text.len() == length {
+            return Ok(text);
+        }
+    }
+    Ok(tokens(trial, engine.config(), length))
 }
 
 /// Everything that makes a test blind: a distant output, a faint signal, and a tolerance picked by hand.

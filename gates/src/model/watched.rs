@@ -48,8 +48,13 @@ impl<'a> Watched<'a> {
     pub fn generate(&mut self, trial: &mut Trial, lengths: &[(usize, usize)]) -> Result<Vec<Story>> {
         let config = &self.weights.config;
         let prompts: Vec<Vec<u32>> = lengths.iter().map(|&(length, _)| super::tokens(trial, config, length)).collect();
-        let mut requests: Vec<_> =
-            prompts.iter().zip(lengths).map(|(ids, &(_, steps))| Request::new(ids, steps)).collect();
+        let requests = prompts.iter().zip(lengths).map(|(ids, &(_, steps))| Request::new(ids, steps));
+        self.answer(trial, requests.collect())
+    }
+
+    /// One call of `generate`, whose greedy choices must follow from its logits.
+    pub fn answer(&mut self, trial: &mut Trial, mut requests: Vec<Request>) -> Result<Vec<Story>> {
+        let config = &self.weights.config;
         requests.iter_mut().for_each(|request| request.wants_logits = true);
         let outputs = super::generate(&mut self.engine, &requests, |_| {})?;
 
