@@ -59,7 +59,8 @@ fn the_sweep_agrees_with_building_each_mutant_alone_and_can_be_resumed() {
     let sandbox = Sandbox::with(&[]);
     let words = "gate sampler --mutate auto --sample 10 --device cpu --json";
     let swept = sandbox.lab(&format!("{words} --compare-alone"));
-    assert!(swept.stderr.contains("10 of 10 outcomes are the same") && !swept.stderr.contains("warning"), "{swept:?}");
+    let agreements = swept.stderr.matches("10 of 10 outcomes are the same").count();
+    assert!(agreements == 2 && !swept.stderr.contains("warning"), "{swept:?}");
     let record = swept.json();
     for outcome in ["caught", "uncovered"] {
         assert!(

@@ -104,3 +104,9 @@ fn bench_times_a_checkpoints_prefill_and_decoding_on_the_cpu_device() {
     let rows = ran.is(0, "").json()["rows"].as_array().unwrap().clone();
     assert!(rows.len() == 2 && rows.iter().all(|row| row["tokens_per_second"].as_f64() > Some(0.0)), "{rows:?}");
 }
+
+#[test]
+fn bench_runs_on_weights_that_the_device_makes() {
+    let ran = Sandbox::with(&[]).engine("bench decode --context 2 --device cpu --json");
+    assert_eq!(ran.is(0, "").json()["rows"][1]["work"], "decode");
+}

@@ -47,7 +47,6 @@ impl Campaign<'_> {
         if self.options.compare_alone {
             let swept = start.elapsed().as_secs_f64();
             note(&format!("The sweep took {swept:.1} s."));
-            // The second way finds the first one's builds in the cache, which can only understate its time.
             for (way, words) in [(Alone::Lazily, "run as a named one is"), (Alone::Plainly, "built and run whole")] {
                 let (alone, same) = self.compare(&sweep, way, &pending, &outcomes, jobs)?;
                 note(&format!(

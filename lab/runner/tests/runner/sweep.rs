@@ -1,4 +1,4 @@
-//! Which workers the sweep starts for one automatic mutant.
+//! Which workers the sweep starts.
 
 use std::fs;
 
@@ -8,6 +8,12 @@ use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Options, Project, Selectio
 
 /// The mutant's entry, and "device build cases" for each worker after the one that ran variant 0.
 fn sweep(kind: DeviceKind, behaviour: &str) -> (Mutant, Vec<String>) {
+    let (mut mutants, workers) = sweep_sites(1, kind, behaviour);
+    (mutants.remove(0), workers.into_iter().skip_while(|line| line != "cpu 0 all").skip(1).collect())
+}
+
+fn sweep_sites(sites: usize, kind: DeviceKind, behaviour: &str) -> (Vec<Mutant>, Vec<String>) {
+    let kernel = (0..sites).map(|site| format!("int k{site}(int a, int b) {{ return a + b; }}\n")).collect();
     let folder = tempfile::tempdir().unwrap();
     let (script, requests) =
         (concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runner/sweep_worker.sh"), folder.path().join("requests"));
@@ -18,7 +24,7 @@ fn sweep(kind: DeviceKind, behaviour: &str) -> (Mutant, Vec<String>) {
             files: vec!["k.cu".into()],
             is_whole_model: false,
         }],
-        kernels: [("k.cu".into(), "int k(int a, int b) { return a + b; }".into())].into(),
+        kernels: [("k.cu".into(), kernel)].into(),
         worker: "/bin/sh".into(),
         worker_arguments: vec![script.into(), requests.clone().into(), behaviour.into()],
     };
@@ -28,8 +34,7 @@ fn sweep(kind: DeviceKind, behaviour: &str) -> (Mutant, Vec<String>) {
     let selection = Selection::Matrix { auto: true, floor: false, shard: None, in_diff: None };
     let report = exl3_runner::run(&Project::built_in(built_in, Manifest::default()).unwrap(), &selection, &options);
     let requests = fs::read_to_string(requests).unwrap();
-    let later = requests.lines().skip_while(|line| *line != "cpu 0 all").skip(1);
-    (report.unwrap().run().gates[0].mutants[0].clone(), later.map(str::to_owned).collect())
+    (report.unwrap().run().gates[0].mutants.clone(), requests.lines().map(str::to_owned).collect())
 }
 
 #[test]
@@ -40,6 +45,15 @@ fn only_cases_that_reach_the_site_run_cheapest_first_and_only_a_survivor_is_buil
     let (survivor, workers) = sweep(DeviceKind::Cpu, "none");
     assert_eq!(survivor.outcome, Outcome::Missed);
     assert_eq!(workers, ["cpu 1 cheap", "cpu 1 dear", "cpu own cheap"]);
+}
+
+#[test]
+fn many_mutants_try_the_first_case_and_those_left_get_switches_anew() {
+    // The stand-in's cases reach only variant 1, which is another mutant in each round.
+    let (mutants, workers) = sweep_sites(200, DeviceKind::Cpu, "numeric");
+    assert_eq!(workers, ["cpu real all", "cpu 0 dear", "cpu 1 dear", "cpu 0 all", "cpu 1 cheap", "cpu 1 dear"]);
+    let count = |outcome| mutants.iter().filter(|mutant| mutant.outcome == outcome).count();
+    assert_eq!([Outcome::Caught, Outcome::Uncovered].map(count), [2, 198]);
 }
 
 #[test]

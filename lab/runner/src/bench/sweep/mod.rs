@@ -27,7 +27,7 @@ pub(crate) enum Round {
 }
 
 /// What the sweep is timed against.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Alone {
     /// As a named mutant runs: up to the first red case, compiling only what those need, with the oracle's results.
     Lazily,
@@ -82,7 +82,9 @@ impl<'a> Sweep<'a> {
 
     /// Without the sweep, on the cpu device: a build of its own, and its gates in their order until one is red.
     pub fn alone<'s>(&'s self, candidate: &'s Candidate<'s>, way: Alone) -> Result<Found<'s>> {
-        let subject = self.subject(candidate, None)?;
+        let mut subject = self.subject(candidate, None)?;
+        // Or it would find in the cache what the sweep, or the other way, has built of this mutant.
+        subject.patched.files.iter_mut().for_each(|file| file.after.extend(format!("\n// {way:?}\n").bytes()));
         let mut search = Search::new(self.workers, &candidate.automatic.mutant, DeviceChoice::Cpu);
         let build = if way == Alone::Lazily { Build::Own } else { Build::Whole };
         search.follow(&subject.route.everything, build(&subject.patched))?;
