@@ -57,7 +57,8 @@ pub fn exceeded(config: &Config) -> Vec<String> {
     limits.into_iter().filter_map(describe).collect()
 }
 
-/// The chunk that about fills the largest tile of each expert. A longer one takes more memory, and is hardly faster.
+/// The chunk that about fills the largest tile of each expert. Four times that is about 15% faster, at four times
+/// the scratch memory.
 pub fn useful_chunk(config: &Config) -> usize {
     let filling = Tile::LARGEST.rows() * config.n_routed_experts / config.num_experts_per_tok;
     1 << filling.clamp(SHORTEST_USEFUL_CHUNK, Settings::default().chunk).ilog2()

@@ -102,6 +102,7 @@ impl HyperConnection {
     ) -> Result<Scratch<f16>> {
         let (hidden, Residual { rows, streams, mixing, update }) = (self.norm.len(), residual);
         let (wanted, count) = wanted.unwrap_or((Ptr::null(), rows));
+        // Taken first, so that the partials leave no gap in the arena.
         let output = context.scratch(count, hidden)?;
         let partials = context.scratch(rows, hidden)?;
         let args = ProjectArgs {
