@@ -1,4 +1,4 @@
-// What every kernel needs: lane numbers, warp and block sums, and four-wide loads and stores.
+// What every kernel needs: lane numbers, warp and block sums, and loads and stores of several values.
 #pragma once
 #include "ptx.cuh"
 
@@ -94,6 +94,11 @@ __device__ __forceinline__ float4 load4(const f16* from) {
 __device__ __forceinline__ void store4(f16* to, float4 values) {
     *reinterpret_cast<uint2*>(to) = make_uint2(pack_f16x2(values.x, values.y), pack_f16x2(values.z, values.w));
 }
+
+__device__ __forceinline__ void store2(float* to, float x, float y) {
+    *reinterpret_cast<float2*>(to) = make_float2(x, y);
+}
+__device__ __forceinline__ void store2(f16* to, float x, float y) { *reinterpret_cast<u32*>(to) = pack_f16x2(x, y); }
 
 __device__ __forceinline__ float load1(const float* from) { return *from; }
 __device__ __forceinline__ float load1(const f16* from) { return to_f32(*from); }

@@ -38,12 +38,13 @@ pub fn every_kernel() -> Vec<Entry> {
         entry(indexer::score_kernel(16), 256, 0),
         entry(indexer::score_kernel(64), 256, 0),
         entry(indexer::top_k_kernel(), 1024, 32 << 10),
-        entry(attend::kernel(), attend::THREADS, attend::SHARED_BYTES),
         entry(attend::merge_kernel(), 128, 0),
         entry(hyper::kernel("hyper_project"), 32, 0),
         entry(hyper::kernel("hyper_collapse"), 1024, 64 << 10),
         entry(sample::kernel(), 1024, 0),
     ];
+    let blocks = [attend::Block::Narrow, attend::Block::Wide];
+    entries.extend(blocks.map(|block| entry(block.kernel(), attend::THREADS, block.shared_bytes())));
     entries.extend(Dtype::FLOATS.map(|dtype| entry(embed::kernel(dtype), 256, 0)));
 
     let resident = Tile::Resident(Tile::RESIDENT_ROWS);

@@ -14,11 +14,33 @@ use crate::step::{Row, Step};
 pub const HEAD_WIDTH: usize = 512;
 const KEY_TILE: usize = 32;
 const MOST_SPLITS: usize = 32;
-const BLOCK_HEADS: usize = 16;
 pub(crate) const THREADS: usize = 128;
-/// Two stages of keys, and each warp's part of the scores.
-pub(crate) const SHARED_BYTES: usize =
-    2 * KEY_TILE * (HEAD_WIDTH + 8) * size_of::<f16>() + THREADS / 32 * BLOCK_HEADS * KEY_TILE * size_of::<f32>();
+
+/// How many heads a block serves.
+#[derive(Clone, Copy)]
+pub(crate) enum Block {
+    /// Twice as many blocks, for when there are too few to fill the card.
+    Narrow = 16,
+    /// Half as many reads of each key.
+    Wide = 32,
+}
+
+impl Block {
+    pub(crate) fn kernel(self) -> Kernel {
+        Kernel::new("attention.cu", format!("attention<{}>", self as usize / 8))
+    }
+
+    /// The size of `Workspace` in `attention_tile.cuh`.
+    pub(crate) fn shared_bytes(self) -> usize {
+        let of_key = 2 * (HEAD_WIDTH + 8) * size_of::<f16>() + 4 * size_of::<Ptr<f16>>();
+        let of_head = KEY_TILE * (4 * size_of::<f32>() + size_of::<f16>()) + 2 * 4 * size_of::<f32>();
+        KEY_TILE * of_key + self as usize * of_head
+    }
+
+    fn in_row(self, heads: usize) -> usize {
+        heads.div_ceil(self as usize)
+    }
+}
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -55,10 +77,6 @@ pub struct Attend {
     window_size: usize,
 }
 
-pub(crate) fn kernel() -> Kernel {
-    Kernel::new("attention.cu", "attention")
-}
-
 pub(crate) fn merge_kernel() -> Kernel {
     Kernel::new("attention.cu", "attention_merge")
 }
@@ -81,11 +99,13 @@ impl Attend {
         queries: View<f16>,
         keys: Keys,
     ) -> Result<Scratch<f16>> {
-        let heads = self.heads();
-        let blocks_per_row = heads.div_ceil(BLOCK_HEADS);
+        let (heads, multiprocessors) = (self.heads(), context.tuning.multiprocessors);
+        let is_wide = Block::Narrow.in_row(heads) > 1 && step.count * Block::Wide.in_row(heads) >= multiprocessors;
+        let block = if is_wide { Block::Wide } else { Block::Narrow };
+        let blocks_per_row = block.in_row(heads);
         let visible = keys.pool.map_or(0, |pool| pool.entries_at(step.horizon));
         let most_keys = self.window_size.min(step.horizon) + keys.chosen.map_or(visible, |chosen| chosen.pitch);
-        let idle = context.tuning.multiprocessors / (step.count * blocks_per_row);
+        let idle = multiprocessors / (step.count * blocks_per_row);
         let splits = idle.clamp(1, most_keys.div_ceil(KEY_TILE).min(MOST_SPLITS));
 
         let output = context.scratch(step.count, heads * HEAD_WIDTH)?;
@@ -110,7 +130,7 @@ impl Attend {
             unused: 0,
         };
         let shape = Shape::new(blocks_per_row * splits, step.count, THREADS);
-        context.launch(&kernel(), shape.with_shared(SHARED_BYTES), &args)?;
+        context.launch(&block.kernel(), shape.with_shared(block.shared_bytes()), &args)?;
         if splits > 1 {
             context.launch(&merge_kernel(), Shape::new(heads, step.count, HEAD_WIDTH / 4), &args)?;
         }

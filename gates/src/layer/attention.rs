@@ -20,10 +20,13 @@ pub const GATE: Gate = Gate {
     name: "attention",
     about: "Attention over the sliding window and the paged pool",
     files: &["attention.cu"],
-    launches: |_| ["attention", "attention_merge"].map(String::from).into(),
+    launches: |_| [NARROW, WIDE, "attention_merge"].map(String::from).into(),
     checks: true,
     cases,
 };
+
+const NARROW: &str = "attention<2>";
+const WIDE: &str = "attention<4>";
 
 /// With a level, every key starts with this many channels of `SHARED_VALUE`.
 const SHARED_CHANNELS: usize = 16;
@@ -61,7 +64,8 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         let runs = runs.to_vec();
         Case::new(name, move |trial| attend(trial, shape, &runs))
     };
-    let split = |name: &str, shape: Shape, runs: &[Run]| case(name, shape, runs).launching(["attention_merge"]);
+    let split = |name: &str, shape: Shape, runs: &[Run]| case(name, shape, runs).launching([NARROW, "attention_merge"]);
+    let wide = |name: &str, shape: Shape, runs: &[Run]| case(name, shape, runs).launching([WIDE]);
     let top = |top_k, shape| Shape { top_k: Some(top_k), ..shape };
     let mut cases = vec![
         case("window-edge", WINDOW, &[(1, 0..2), (0, 6..10), (2, FAR - 1..FAR + 1)]),
@@ -78,7 +82,10 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         split("scores-near-minus-100", Shape { heads: 16, level: -100.0, ..SPLIT }, &[(0, 160..162)]),
         split("far-window", Shape { window: 33, ratio: 0, ..SPLIT }, &[(1, FAR..FAR + 1), (0, 31..33)]),
         split("32-splits", Shape { heads: 1, window: 128, ..SPLIT }, &[(1, 3700..3701)]),
-        case("17-heads", top(40, Shape { heads: 17, dirt: Dirt::Large, ..POOL }), &[(1, 9..10), (0, 200..202)]),
+        case("ten-tiles-in-a-block", top(270, POOL), &[(1, 1200..1201)]),
+        case("17-heads-narrow", Shape { heads: 17, multiprocessors: 3, ..POOL }, &[(0, 20..22)]).launching([NARROW]),
+        wide("17-heads", top(40, Shape { heads: 17, dirt: Dirt::Large, ..POOL }), &[(1, 9..10), (0, 200..202)]),
+        wide("57-heads", Shape { heads: 57, multiprocessors: 2, ..POOL }, &[(1, 430..431)]),
         split(
             "41-heads-ratio-128",
             Shape { heads: 41, window: 128, ratio: 128, multiprocessors: 18, dirt: Dirt::Large, ..POOL },
@@ -91,6 +98,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         for (kind, shape) in [("ratio-4", top(512, flash)), ("ratio-128", Shape { ratio: 128, ..flash })] {
             cases.push(split(&format!("v4-flash-{kind}-decode"), shape, &decode).gpu_only());
             cases.push(case(&format!("v4-flash-{kind}-prefill"), shape, &prefill).gpu_only());
+            cases.push(wide(&format!("v4-flash-{kind}-wide-prefill"), shape, &[(1, FAR - 66..FAR)]).gpu_only());
         }
     }
     Ok(cases)
