@@ -81,6 +81,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
             &[(1, 33_999..34_000)],
         ),
         case("more-tiles-than-threads", Shape { top_k: 1030, heads: 4, ..USUAL }, &[(1, 65_599..65_600)]),
+        case("16-heads", Shape { heads: 16, top_k: 32, ..wide }, &[(1, 280..283), (0, 130..132)]),
         case("20-heads", Shape { heads: 20, top_k: 32, ..wide }, &[(1, 280..283), (0, 130..132)]),
         case("64-heads", Shape { heads: 64, ..USUAL }, &[(1, 600..602)]),
     ];
