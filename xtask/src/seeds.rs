@@ -1,14 +1,13 @@
 //! Runs the built-in gates' baselines under many seeds, to show that no tolerance holds by luck.
 
 use std::ops::Range;
-use std::panic::resume_unwind;
-use std::sync::Mutex;
-use std::{iter, thread};
+use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use exl3_device::Target;
 use exl3_gates::harness::{Examiner, Gate, Report, Setup};
 use exl3_record::{Measurement, Status};
+use exl3_runner::in_parallel;
 use xshell::Shell;
 
 /// Run every baseline under many seeds; one that is not green is a failure
@@ -59,13 +58,9 @@ fn measure(gate: &Gate, device: Target, seeds: Range<u64>) -> Result<Vec<(u64, M
         })?;
         Ok(cases)
     };
+    let (seeds, jobs) = (Vec::from_iter(seeds), thread::available_parallelism()?.get());
     // The first seed goes alone, so that each kernel is compiled once.
-    let mut results: Vec<Result<Vec<_>>> = seeds.clone().take(1).map(of_seed).collect();
-    let (rest, jobs) = (Mutex::new(seeds.skip(1)), thread::available_parallelism()?.get());
-    let share = || Vec::from_iter(iter::from_fn(|| rest.lock().ok()?.next()).map(of_seed));
-    thread::scope(|scope| {
-        let threads: Vec<_> = (0..jobs).map(|_| scope.spawn(share)).collect();
-        results.extend(threads.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| resume_unwind(panic))));
-    });
-    Ok(results.into_iter().collect::<Result<Vec<_>>>()?.concat())
+    let (first, rest) = seeds.split_at(seeds.len().min(1));
+    let of_all = |seeds: &[u64]| in_parallel(seeds.len(), jobs, |index| of_seed(seeds[index]));
+    Ok([of_all(first)?.concat(), of_all(rest)?.concat()].concat())
 }

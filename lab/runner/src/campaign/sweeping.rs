@@ -1,8 +1,6 @@
 //! The automatic mutants of the built-in kernels, which run once every gate has its baseline.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::thread;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -15,6 +13,7 @@ use super::{Campaign, entry};
 use crate::automatic::Candidate;
 use crate::bench::{Alone, Bench, Found, Reference, Round, Sweep, Workers};
 use crate::note;
+use crate::parallel::in_parallel;
 use crate::plan::Plan;
 
 /// With fewer mutants, a first round's builds cost more than they save.
@@ -143,21 +142,4 @@ impl Campaign<'_> {
         let waiver = entry::waiver(self.project, candidate);
         self.journal.key(&(&candidate.gates, &candidate.automatic.mutant, waiver))
     }
-}
-
-/// The results of `work` for each index, in order. After an error, no more work starts.
-fn in_parallel<T: Send>(count: usize, jobs: usize, work: impl Fn(usize) -> Result<T> + Sync) -> Result<Vec<T>> {
-    let (next, failed) = (AtomicUsize::new(0), AtomicBool::new(false));
-    let take = || Some(next.fetch_add(1, Relaxed)).filter(|index| *index < count && !failed.load(Relaxed));
-    let share = || -> Vec<_> {
-        std::iter::from_fn(take)
-            .map(|index| (index, work(index).inspect_err(|_| failed.store(true, Relaxed))))
-            .collect()
-    };
-    let mut results: Vec<_> = thread::scope(|scope| {
-        let threads: Vec<_> = (0..jobs.min(count)).map(|_| scope.spawn(share)).collect();
-        threads.into_iter().flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
-    });
-    results.sort_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, result)| result).collect()
 }
