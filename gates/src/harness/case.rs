@@ -64,6 +64,10 @@ impl Case {
         self
     }
 
+    pub fn required_launches(&self) -> &[String] {
+        &self.launches
+    }
+
     /// Leaves the case out on the cpu device.
     pub fn gpu_only(self) -> Self {
         Self { only_on: Some(Kind::Cuda), ..self }

@@ -16,7 +16,9 @@ pub const GATE: Gate = Gate {
     name: "hyper-connection",
     about: "The embedding, and the mixing of the residual streams",
     files: &["embed.cu", "hyper.cu"],
-    launches: |_| ["hyper_project", "hyper_collapse", "embed"].map(String::from).into(),
+    launches: |_| {
+        ["hyper_project", "hyper_collapse", "embed<bf16>", "embed<f16>", "embed<float>"].map(String::from).into()
+    },
     checks: true,
     cases,
 };
