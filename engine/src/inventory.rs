@@ -35,8 +35,6 @@ pub fn every_kernel() -> Vec<Entry> {
         entry(normalize::kernel::<f32>(), 256, 0),
         entry(compressor::kernel(), 128, 0),
         entry(remember::kernel(), 256, 0),
-        entry(indexer::score_kernel(16), 256, 0),
-        entry(indexer::score_kernel(64), 256, 0),
         entry(indexer::top_k_kernel(), 1024, 32 << 10),
         entry(attend::merge_kernel(), 128, 0),
         entry(hyper::kernel("hyper_project"), 32, 0),
@@ -45,6 +43,10 @@ pub fn every_kernel() -> Vec<Entry> {
     ];
     let blocks = [attend::Block::Narrow, attend::Block::Wide];
     entries.extend(blocks.map(|block| entry(block.kernel(), attend::THREADS, block.shared_bytes())));
+    for block in [indexer::Block::Lone, indexer::Block::Group] {
+        let scan = |heads| entry(block.kernel(heads), indexer::SCORE_THREADS, indexer::SCORE_SHARED_BYTES);
+        entries.extend([16, 64].map(scan));
+    }
     entries.extend(Dtype::FLOATS.map(|dtype| entry(embed::kernel(dtype), 256, 0)));
 
     let resident = Tile::Resident(Tile::RESIDENT_ROWS);

@@ -12,7 +12,30 @@ use crate::step::{Row, Step};
 
 pub const INDEX_WIDTH: usize = 128;
 pub const SCORE_TILE: usize = 16;
-const SCORE_WARPS: usize = 8;
+/// A block has a warp for each.
+const STAGE_TILES: usize = 8;
+pub(crate) const SCORE_THREADS: usize = 32 * STAGE_TILES;
+pub(crate) const SCORE_SHARED_BYTES: usize = 2 * STAGE_TILES * SCORE_TILE * INDEX_WIDTH * size_of::<f16>();
+/// Steps up to this long are taken for decoding, whose rows have no keys in common.
+const MOST_LONE_ROWS: usize = 64;
+
+/// How many rows a block of the scan serves.
+#[derive(Clone, Copy)]
+pub(crate) enum Block {
+    Lone = 1,
+    /// Rows of one sequence share each read of a key. Several sequences in a block take turns.
+    Group = 8,
+}
+
+impl Block {
+    fn for_step(step: &Step) -> Self {
+        if step.count <= MOST_LONE_ROWS { Self::Lone } else { Self::Group }
+    }
+
+    pub(crate) fn kernel(self, heads: usize) -> Kernel {
+        Kernel::new("indexer.cu", format!("index_scores<{}, {}>", self as usize, heads.div_ceil(16)))
+    }
+}
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -27,10 +50,10 @@ struct ScoreArgs {
     weight_pitch: u32,
     tile_pitch: u32,
     row_count: u32,
-    shares: u32,
     heads: u32,
     top_k: u32,
     gain: f32,
+    unused: u32,
 }
 
 #[repr(C)]
@@ -46,7 +69,7 @@ struct TopKArgs {
     unused: u32,
 }
 
-/// Only rows with more than top-k entries are written, and only as far as their last tile.
+/// Only rows with more than top-k entries are sure to be written, and only as far as their last tile.
 pub struct Scores {
     pub values: Scratch<f32>,
     peaks: Scratch<u32>,
@@ -58,8 +81,13 @@ pub struct Indexer {
     pub top_k: usize,
 }
 
-pub(crate) fn score_kernel(heads: usize) -> Kernel {
-    Kernel::new("indexer.cu", format!("index_scores<{}>", heads.div_ceil(16)))
+/// Into how many shares to cut the `stages` of each of `blocks`. One block fills a multiprocessor.
+fn quickest_shares(blocks: usize, stages: usize, multiprocessors: usize) -> usize {
+    /// A block's start, which loads its queries, takes about as long as this many stages.
+    const START: f64 = 2.0;
+    let time =
+        |shares: usize| (blocks * shares).div_ceil(multiprocessors) as f64 * (START + stages as f64 / shares as f64);
+    (1..=stages.min(multiprocessors)).min_by(|&a, &b| time(a).total_cmp(&time(b))).unwrap_or(1)
 }
 
 pub(crate) fn top_k_kernel() -> Kernel {
@@ -84,7 +112,8 @@ impl Indexer {
         let batch = (context.tuning.score_bytes / (entries * size_of::<f32>())).max(1);
         for first in (0..step.count).step_by(batch) {
             let part = Step { rows: step.rows.add(first), count: batch.min(step.count - first), ..*step };
-            let scores = self.score(context, &part, queries.from_row(first), weights.from_row(first), keys)?;
+            let (queries, weights) = (queries.from_row(first), weights.from_row(first));
+            let scores = self.scan(context, &part, Block::for_step(step), queries, weights, keys)?;
             self.select(context, &part, &scores, keys, chosen.view().from_row(first).start)?;
         }
         context.show(Stage::Chosen, &chosen)?;
@@ -99,11 +128,22 @@ impl Indexer {
         weights: View<f32>,
         keys: Pool,
     ) -> Result<Scores> {
+        self.scan(context, step, Block::for_step(step), queries, weights, keys)
+    }
+
+    fn scan(
+        &self,
+        context: &Context,
+        step: &Step,
+        block: Block,
+        queries: View<f16>,
+        weights: View<f32>,
+        keys: Pool,
+    ) -> Result<Scores> {
         let tiles = keys.entries_at(step.horizon).div_ceil(SCORE_TILE);
         let (values, peaks) = (context.scratch(step.count, tiles * SCORE_TILE)?, context.scratch(step.count, tiles)?);
-        // One block fills a multiprocessor. A decode step gets one wave of them, and a prefill several.
-        let waves = if step.count <= SCORE_WARPS { 1 } else { 4 };
-        let shares = (waves * context.tuning.multiprocessors * SCORE_WARPS / step.count).clamp(1, tiles);
+        let blocks = step.count.div_ceil(block as usize);
+        let shares = quickest_shares(blocks, tiles.div_ceil(STAGE_TILES), context.tuning.multiprocessors);
         let args = ScoreArgs {
             keys,
             rows: step.rows,
@@ -115,13 +155,13 @@ impl Indexer {
             weight_pitch: weights.pitch as u32,
             tile_pitch: tiles as u32,
             row_count: step.count as u32,
-            shares: shares as u32,
             heads: self.heads as u32,
             top_k: self.top_k as u32,
             gain: ((INDEX_WIDTH * self.heads) as f32).sqrt().recip(),
+            unused: 0,
         };
-        let shape = Shape::new((step.count * shares).div_ceil(SCORE_WARPS), 1, 32 * SCORE_WARPS);
-        context.launch(&score_kernel(self.heads), shape, &args)?;
+        let shape = Shape::new(blocks, shares, SCORE_THREADS).with_shared(SCORE_SHARED_BYTES);
+        context.launch(&block.kernel(self.heads), shape, &args)?;
         Ok(Scores { values, peaks })
     }
 

@@ -15,7 +15,10 @@ pub const GATE: Gate = Gate {
     name: "indexer",
     about: "The indexer's scores, and its exact top-k",
     files: &["indexer.cu", "top_k.cu"],
-    launches: |_| ["index_scores<1>", "index_scores<2>", "index_scores<4>", "top_k"].map(String::from).into(),
+    launches: |_| {
+        let scans = ["1, 1", "1, 2", "1, 4", "8, 1", "8, 2", "8, 4"].map(|shape| format!("index_scores<{shape}>"));
+        [&scans[..], &["top_k".into()]].concat()
+    },
     checks: true,
     cases,
 };
@@ -63,6 +66,8 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let (large, wide) = (Shape { dirt: Dirt::Large, ..USUAL }, Shape { multiprocessors: 132, ..USUAL });
     // With 8, 9 and 38 tiles.
     let two_levels = [(2, 511..512), (0, 515..516), (1, 2400..2401)];
+    // Too many rows for blocks of one. The second block holds four runs, of which one has nothing to choose.
+    let grouped = [(1, 1530..1541), (2, 600..602), (3, 2..3), (0, 40..93)];
     let mut cases = vec![
         case("around-top-k", USUAL, &[(0, 30..37), (2, 63..64), (1, 67..68), (3, 1..2)]),
         case("nothing-to-choose", USUAL, &[(0, 30..32)]),
@@ -84,6 +89,10 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("16-heads", Shape { heads: 16, top_k: 32, ..wide }, &[(1, 280..283), (0, 130..132)]),
         case("20-heads", Shape { heads: 20, top_k: 32, ..wide }, &[(1, 280..283), (0, 130..132)]),
         case("64-heads", Shape { heads: 64, ..USUAL }, &[(1, 600..602)]),
+        case("groups", USUAL, &grouped),
+        case("groups-in-batches", Shape { batch: 13, scores: Scores::Negative, ..wide }, &grouped),
+        case("groups-of-20-heads", Shape { heads: 20, ..large }, &[(1, 30..95)]),
+        case("groups-of-64-heads", Shape { heads: 64, ..USUAL }, &[(1, 30..95)]),
     ];
     if setup.full_size {
         let flash = Shape { heads: 64, top_k: 512, ..wide };
@@ -92,6 +101,7 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
             case("v4-flash-decode", flash, &decode).gpu_only(),
             case("v4-flash-tied", Shape { scores: Scores::Tied, ..flash }, &decode).gpu_only(),
             case("v4-flash-prefill", Shape { batch: 9, ..flash }, &[(1, FAR - 11..FAR), (0, 2048..2053)]).gpu_only(),
+            case("v4-flash-groups", Shape { batch: 48, ..flash }, &[(1, FAR - 19..FAR), (0, 2040..2100)]).gpu_only(),
         ]);
     }
     Ok(cases)
