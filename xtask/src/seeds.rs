@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use exl3_device::Target;
+use exl3_device::{Device, Kind, Options, Target};
 use exl3_gates::harness::{Examiner, Gate, Report, Setup};
 use exl3_record::{Measurement, Status};
 use exl3_runner::in_parallel;
@@ -47,6 +47,16 @@ pub fn run(_: &Shell, args: Args) -> Result<()> {
     Ok(())
 }
 
+/// A seed for each core, or as many as a GPU has room for: a case with pages past element 2³² takes over 8 GiB.
+fn jobs(device: Target) -> Result<usize> {
+    let cores = thread::available_parallelism()?.get();
+    if device.info()?.kind == Kind::Cpu {
+        return Ok(cores);
+    }
+    let free = Device::open(device, exl3_engine::kernel_source(), Options::default())?.memory()?.free;
+    Ok((free / (9 << 30)).clamp(1, cores))
+}
+
 fn measure(gate: &Gate, device: Target, seeds: Range<u64>) -> Result<Vec<(u64, Measurement)>> {
     let of_seed = |seed: u64| {
         let examiner = Examiner::open(gate, device, exl3_engine::kernel_source(), Setup { seed, ..Setup::default() })?;
@@ -58,7 +68,7 @@ fn measure(gate: &Gate, device: Target, seeds: Range<u64>) -> Result<Vec<(u64, M
         })?;
         Ok(cases)
     };
-    let (seeds, jobs) = (Vec::from_iter(seeds), thread::available_parallelism()?.get());
+    let (seeds, jobs) = (Vec::from_iter(seeds), jobs(device)?);
     // The first seed goes alone, so that each kernel is compiled once.
     let (first, rest) = seeds.split_at(seeds.len().min(1));
     let of_all = |seeds: &[u64]| in_parallel(seeds.len(), jobs, |index| of_seed(seeds[index]));
