@@ -7,7 +7,7 @@ pub const HOSTILE: &str =
 
 /// Two devices, and every outcome.
 pub fn mixed() -> Run {
-    Run::from_json(include_str!("../../../gates/record/tests/record/version-1.json")).unwrap()
+    Run::from_json(include_str!("../../../crates/record/tests/record/version-1.json")).unwrap()
 }
 
 /// One gate, and the mutant that it catches.

@@ -100,7 +100,7 @@ fn waivers() -> Parser {
 
 /// An accepted record is also merged, compared and rendered.
 fn record() -> Parser {
-    let sample = include_str!("../../../gates/record/tests/record/version-1.json");
+    let sample = include_str!("../../../crates/record/tests/record/version-1.json");
     let earlier = Run::from_json(sample).expect("the sample is valid");
     of_text("record", &[sample], move |text| {
         shown(Run::from_json(text).map(|run| {

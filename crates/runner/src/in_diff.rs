@@ -14,7 +14,7 @@ use crate::scratch::Survey;
 use crate::{KERNELS, MANIFEST, Project};
 
 /// Besides the kernels, what lies in these folders of the lab's repository bears on every built-in gate.
-const UNDER_EVERY_GATE: [&str; 6] = ["checkpoint", "engine", "fixtures", "gates", "mutants", "oracle"];
+const UNDER_EVERY_GATE: [&str; 6] = ["crates", "engine", "fixtures", "gates", "mutants", "oracle"];
 
 pub(crate) static INCLUDE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?m)^\s*#\s*include\s*["<](?:\.\.?/)*([^">]+)[">]"#).expect("a fixed pattern"));

@@ -7,7 +7,7 @@ const K: usize = 2048;
 const N: usize = 1024;
 
 fn cpu_device(criterion: &mut Criterion) {
-    let files = [("gemm.cu", include_str!("gemm.cu")), ("ptx.cuh", include_str!("../../kernels/ptx.cuh"))];
+    let files = [("gemm.cu", include_str!("gemm.cu")), ("ptx.cuh", include_str!("../../../engine/kernels/ptx.cuh"))];
     let source = Source::new(files.map(|(name, text)| (name.into(), text.into())));
     let mut group = criterion.benchmark_group("cpu device");
     for (mode, checks, threads) in [("one core", false, 1), ("all cores", false, 0), ("checked", true, 1)] {

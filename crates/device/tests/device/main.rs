@@ -28,7 +28,7 @@ fn kernel(name: &str) -> Kernel {
 }
 
 fn source(kernels: &str) -> Source {
-    let files = [("kernels.cu", kernels), ("ptx.cuh", include_str!("../../../kernels/ptx.cuh"))];
+    let files = [("kernels.cu", kernels), ("ptx.cuh", include_str!("../../../../engine/kernels/ptx.cuh"))];
     Source::new(files.map(|(name, text)| (name.into(), text.into())))
 }
 
