@@ -16,7 +16,7 @@ pub fn project() -> Result<Project> {
         name: gate.name.to_owned(),
         about: gate.about.to_owned(),
         files: gate.files.iter().map(|&file| file.to_owned()).collect(),
-        is_whole_model: !gate.checks,
+        is_whole_model: gate.whole_model,
     };
     let built_in = BuiltIn {
         gates: exl3_gates::GATES.iter().map(described).collect(),

@@ -14,6 +14,8 @@ pub struct Gate {
     pub files: &'static [&'static str],
     /// What its cases must launch between them, as patterns like those of [`Case::launching`].
     pub launches: fn(&Source) -> Vec<String>,
+    /// Whether it runs a whole model, and not one operation.
+    pub whole_model: bool,
     /// Whether the cpu device looks for races, overruns and unwritten memory: too slow for a whole model.
     pub checks: bool,
     /// Cheapest first. Listing them must be cheap too, since a mutant's run stops at the first red.

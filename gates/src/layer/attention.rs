@@ -21,6 +21,7 @@ pub const GATE: Gate = Gate {
     about: "Attention over the sliding window and the paged pool",
     files: &["attention.cu"],
     launches: |_| [NARROW, WIDE, "attention_merge"].map(String::from).into(),
+    whole_model: false,
     checks: true,
     cases,
 };

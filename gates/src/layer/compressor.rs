@@ -24,6 +24,7 @@ pub const GATE: Gate = Gate {
     about: "Both compressors across steps, and the rings that carry their open blocks and the window",
     files: &["compressor.cu", "remember.cu"],
     launches: |_| ["compress", "remember"].map(String::from).into(),
+    whole_model: false,
     checks: true,
     cases,
 };

@@ -19,6 +19,7 @@ pub const GATE: Gate = Gate {
     launches: |_| {
         ["hyper_project", "hyper_collapse", "embed<bf16>", "embed<f16>", "embed<float>"].map(String::from).into()
     },
+    whole_model: false,
     checks: true,
     cases,
 };

@@ -19,6 +19,7 @@ pub const GATE: Gate = Gate {
         let scans = ["1, 1", "1, 2", "1, 4", "8, 1", "8, 2", "8, 4"].map(|shape| format!("index_scores<{shape}>"));
         [&scans[..], &["top_k".into()]].concat()
     },
+    whole_model: false,
     checks: true,
     cases,
 };

@@ -20,6 +20,7 @@ pub const GATE: Gate = Gate {
     about: "Norms and rotary positions, with both tables, to position 393,216",
     files: &["normalize.cu"],
     launches: |_| ["normalize_rotate<float>", "normalize_rotate<f16>"].map(String::from).into(),
+    whole_model: false,
     checks: true,
     cases,
 };

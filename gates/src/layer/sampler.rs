@@ -16,6 +16,7 @@ pub const GATE: Gate = Gate {
     about: "The greedy choice, and seeded sampling",
     files: &["sample.cu"],
     launches: |_| vec!["sample".into()],
+    whole_model: false,
     checks: true,
     cases,
 };

@@ -17,6 +17,7 @@ pub const GATE: Gate = Gate {
     about: "The whole model's logits, on `tiny`",
     files: super::EVERY_FILE,
     launches: |_| vec!["moe_fused_activate".into()],
+    whole_model: true,
     checks: false,
     cases,
 };

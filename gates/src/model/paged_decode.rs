@@ -16,6 +16,7 @@ pub const GATE: Gate = Gate {
     about: "One call, token by token, any chunks, rollbacks, batches and graphs, on a small generated model",
     files: super::EVERY_FILE,
     launches: |_| ["attention", "attention_merge", "compress", "remember", "top_k"].map(String::from).into(),
+    whole_model: true,
     checks: false,
     cases,
 };

@@ -15,6 +15,7 @@ pub const GATE: Gate = Gate {
     about: "Generation runs the paged kernels a row at a time, moves no weight, and leaves no kernel dead",
     files: super::EVERY_FILE,
     launches: global_functions,
+    whole_model: true,
     checks: false,
     cases,
 };

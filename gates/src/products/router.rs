@@ -18,6 +18,7 @@ pub const ROUTER: Gate = Gate {
     about: "The chosen experts and their weights against the oracle, by score and by hash table",
     files: &["router.cu"],
     launches: |_| vec!["route".into()],
+    whole_model: false,
     checks: true,
     cases,
 };

@@ -6,7 +6,15 @@ use exl3_oracle::{Rows, Selection};
 use exl3_record::{Measurement, Reason, Status};
 
 fn run(cases: fn(&Setup) -> Result<Vec<Case>>, setup: Setup) -> Vec<Measurement> {
-    let gate = Gate { name: "test", about: "", files: &[], launches: |_| vec!["kernel".into()], checks: false, cases };
+    let gate = Gate {
+        name: "test",
+        about: "",
+        files: &[],
+        launches: |_| vec!["kernel".into()],
+        whole_model: false,
+        checks: false,
+        cases,
+    };
     let mut measured = Vec::new();
     let mut listen = |report| {
         if let Report::Measured(case) = report {

@@ -15,7 +15,7 @@ fn shape(name: &str) -> String {
 fn every_tile_shape_of_the_engine_must_be_launched_for_some_gate_of_one_operation_to_be_green() {
     let source = exl3_engine::kernel_source();
     let mut required = BTreeSet::new();
-    for gate in GATES.iter().filter(|gate| gate.checks) {
+    for gate in GATES.iter().filter(|gate| !gate.whole_model) {
         let cases = (gate.cases)(&Setup::default()).unwrap();
         required.extend((gate.launches)(&source).iter().map(|name| shape(name)));
         required.extend(cases.iter().flat_map(|case| case.required_launches()).map(|name| shape(name)));

@@ -16,6 +16,7 @@ pub const MOE_FUSED: Gate = Gate {
     about: "The expert block's output against the oracle, on seeded cases and on real weights",
     files: FILES,
     launches: |_| both_arms(),
+    whole_model: false,
     checks: true,
     cases: against_oracle,
 };
@@ -25,6 +26,7 @@ pub const MOE_ARMS: Gate = Gate {
     about: "The fused arm against the per-expert arm, on the same stream and weights",
     files: FILES,
     launches: |_| both_arms(),
+    whole_model: false,
     checks: true,
     cases: against_each_other,
 };

@@ -15,6 +15,7 @@ pub const DENSE_LINEAR: Gate = Gate {
     about: "FP8, BF16, F16 and F32 linear layers against the oracle",
     files: &["linear.cu"],
     launches: |_| vec!["linear<*Fp8*".into(), "linear<*Half>".into(), "linear_transform".into()],
+    whole_model: false,
     checks: true,
     cases,
 };

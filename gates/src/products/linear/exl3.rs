@@ -22,6 +22,7 @@ pub const EXL3_LINEAR: Gate = Gate {
     about: "EXL3 linear layers against the oracle, for all 27 pairs of rate and codebook",
     files: &["linear.cu"],
     launches: |_| vec!["linear".into(), "linear_transform".into()],
+    whole_model: false,
     checks: true,
     cases,
 };
