@@ -11,8 +11,10 @@ const INDICES: [&str; 6] = ["laneid", "warpid", "laneidx", "warpidx", "threadran
 
 pub(super) fn mutate(node: Node<'_>, code: &str, faults: &mut Vec<Fault>) {
     if is_shuffle_offset(node, code) {
-        let fault = Fault::new("shuffle-offset", node, format!("{} ^ 1", operand(node, code)));
-        faults.push(fault.switched("((".to_owned(), &format!(") ^ lab::on({ID}))")));
+        // In a butterfly, the round at distance 1 has already made the lanes at distances 2 and 3 equal.
+        let flipped = if node.text(code) == "2" { 3 } else { 1 };
+        let fault = Fault::new("shuffle-offset", node, format!("{} ^ {flipped}", operand(node, code)));
+        faults.push(fault.switched("((".to_owned(), &format!(") ^ {flipped} * lab::on({ID}))")));
     }
     if node.kind() == "expression_statement" {
         faults.extend(dropped_assembly(node, code));
@@ -54,7 +56,7 @@ pub(super) fn is_shuffle_offset(node: Node<'_>, code: &str) -> bool {
 }
 
 /// The operator that drops a call or an instruction of this name.
-fn synchronizing(name: &str) -> Option<&'static str> {
+pub(super) fn synchronizing(name: &str) -> Option<&'static str> {
     if name == "sync" || name.contains("membar") || BARRIERS.iter().any(|word| name.contains(word)) {
         Some("drop-barrier")
     } else {

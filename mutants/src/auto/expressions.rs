@@ -1,28 +1,17 @@
-//! Arithmetic, comparison, bit and logical operators; loop bounds; thread and block indices; narrowed values.
+//! Arithmetic, comparison, bit and logical operators; loop bounds; thread and block indices.
 
 use tree_sitter::Node;
 
 use super::fault::{Fault, ID};
 use super::literal::is_zero;
-use super::syntax::{Syntax, call, in_loop_header, is_ordering, is_unused, operand};
-
-const WIDE_INTEGERS: [&str; 9] =
-    ["u64", "i64", "uint64_t", "int64_t", "size_t", "ptrdiff_t", "long", "long long", "unsigned long long"];
-/// One more rounding to fp16 is a harmless rewrite, so floats are cut to bf16. It needs no header.
-const TO_BF16: &str =
-    "[](float wide) { union { float value; unsigned bits; } cut{wide}; cut.bits &= 0xffff0000u; return cut.value; }";
+use super::syntax::{Syntax, is_ordering, is_unused, operand};
 
 pub(super) fn mutate(node: Node<'_>, code: &str, faults: &mut Vec<Fault>) {
     match node.kind() {
-        "binary_expression" => {
-            faults.extend(
-                [binary(node, code), early_end(node, code), narrowed_product(node, code)].into_iter().flatten(),
-            );
-        }
+        "binary_expression" => faults.extend([binary(node, code), early_end(node, code)].into_iter().flatten()),
         "assignment_expression" => faults.extend(compound(node, code)),
         "unary_expression" => faults.extend(unary(node, code)),
         "field_expression" => built_in_index(node, code, faults),
-        "init_declarator" => faults.extend(narrowed_variable(node, code)),
         _ => {}
     }
 }
@@ -57,6 +46,12 @@ fn binary(node: Node<'_>, code: &str) -> Option<Fault> {
         // Compilers warn that an unsigned number is never below zero.
         _ if old == ">" && is_zero(right, code) => ("comparison", "<="),
         _ if old == "<=" && is_zero(right, code) => ("comparison", ">"),
+        _ if is_ordering(node)
+            && node.fills("conditional_expression", "condition")
+            && is_clamp(node.parent()?, code) =>
+        {
+            return None;
+        }
         _ if old == "<<" && is_stream(node, code) => return None,
         found => found,
     };
@@ -77,6 +72,19 @@ fn binary(node: Node<'_>, code: &str) -> Option<Fault> {
         let before = format!("lab::{function}({ID}, LAB_OPERATOR({old}), LAB_OPERATOR({new}), ");
         fault.switched(before, ")").parted_at(token, ",".to_owned())
     })
+}
+
+/// Whether a conditional yields the two values that it compares, as `x > top ? top : x` does. Where they are equal, it
+/// cannot matter which. The branch for one of them may clamp that value again.
+fn is_clamp(conditional: Node<'_>, code: &str) -> bool {
+    let part = |name: &str| conditional.field("condition").filter(|it| is_ordering(*it))?.field(name);
+    let parts = [part("left"), part("right"), conditional.field("consequence"), conditional.field("alternative")];
+    let [Some(left), Some(right), Some(then), Some(otherwise)] = parts else { return false };
+    let gives = |branch: Node<'_>, value: Node<'_>| {
+        let clamped = branch.field("condition").and_then(|it| it.field("left")).filter(|_| is_clamp(branch, code));
+        clamped.unwrap_or(branch).text(code) == value.text(code)
+    };
+    gives(then, left) && gives(otherwise, right) || gives(then, right) && gives(otherwise, left)
 }
 
 fn is_stream(node: Node<'_>, code: &str) -> bool {
@@ -120,48 +128,15 @@ fn built_in_index(node: Node<'_>, code: &str, faults: &mut Vec<Fault>) {
     let (variable, old) = (part("argument"), node.text(code));
     let other_axis = format!("{variable}.{}", if part("field") == "x" { "y" } else { "x" });
     let changes = match variable {
+        // One more would be rounded away.
+        "blockDim" | "gridDim"
+            if node.fills("binary_expression", "left") && node.parent().is_some_and(|it| it.operator() == "/") =>
+        {
+            vec![format!("({old} * 2)")]
+        }
         "threadIdx" | "blockDim" | "gridDim" => vec![format!("({old} + 1)")],
         "blockIdx" => vec![format!("({old} / 2)"), other_axis],
         _ => return,
     };
     faults.extend(changes.into_iter().map(|new| Fault::new("index", node, new)));
-}
-
-/// The type, if the expression is a cast to 64 bits.
-fn widening<'c>(node: Node<'_>, code: &'c str) -> Option<&'c str> {
-    let target = match call(node, code) {
-        Some(("static_cast", _)) => node.field("function")?.field("arguments")?.named_child(0)?.text(code),
-        Some((name, _)) => name,
-        None => node.field("type").filter(|_| node.kind() == "cast_expression")?.text(code),
-    };
-    WIDE_INTEGERS.contains(&target.trim_start_matches("std::")).then_some(target)
-}
-
-/// As if the cast in `u64(row) * pitch` had been forgotten.
-fn narrowed_product(node: Node<'_>, code: &str) -> Option<Fault> {
-    let mut sides = [node.field("left")?, node.field("right")?].into_iter();
-    let wide = sides.find_map(|side| widening(side, code)).filter(|_| node.operator() == "*")?;
-    Some(narrowed_integer(node, wide, code))
-}
-
-fn narrowed_integer(value: Node<'_>, wide: &str, code: &str) -> Fault {
-    let new = format!("static_cast<{wide}>(static_cast<unsigned>({}))", value.text(code));
-    Fault::new("narrow-integer", value, new).through(&format!("cut_to_32_bits<{wide}>")).saying("is cut to 32 bits")
-}
-
-fn narrowed_variable(node: Node<'_>, code: &str) -> Option<Fault> {
-    let is_computed = |value: &Node<'_>| value.kind().ends_with("expression") && !in_loop_header(node, "initializer");
-    let value = node.field("value").filter(is_computed)?;
-    node.field("declarator").filter(|declarator| declarator.kind() == "identifier")?;
-    match node.parent()?.field("type")?.text(code) {
-        "float" => {
-            let fault = Fault::new("narrow-float", value, format!("{TO_BF16}({})", value.text(code)));
-            let is_constant = node.parent()?.parts().iter().any(|part| part.text(code) == "constexpr");
-            (!is_constant).then(|| fault.through("cut_to_bf16").saying("is cut to bf16"))
-        }
-        wide if WIDE_INTEGERS.contains(&wide) && narrowed_product(value, code).is_none() => {
-            Some(narrowed_integer(value, wide, code))
-        }
-        _ => None,
-    }
 }

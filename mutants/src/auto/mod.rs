@@ -3,16 +3,22 @@
 mod calls;
 mod expressions;
 mod fault;
+mod fingerprint;
 mod literal;
+mod precision;
+mod sizes;
 mod statements;
 mod syntax;
 mod templates;
+mod types;
 mod variants;
+mod waits;
 mod walk;
 
 use std::collections::HashMap;
 
 use self::fault::{Fault, Hook};
+use self::fingerprint::Fingerprints;
 pub use self::variants::{Variant, Variants};
 use self::walk::{Branch, Found};
 use crate::{AutoTarget, Change, DeviceKind, InnerPath, Mutant, Source, Splice, unknown_name};
@@ -27,6 +33,8 @@ pub struct Automatic {
     pub line: usize,
     /// It lies in a branch that `__CUDA_ARCH__` keeps from a GPU.
     pub host_only: bool,
+    /// Changes with the function that holds it, and with whatever in its file that function names or is named by.
+    pub fingerprint: String,
     hook: Hook,
 }
 
@@ -59,11 +67,12 @@ pub fn generate(source: &dyn Source, target: &AutoTarget) -> Result<(Vec<Automat
         walked.found.retain(|found| regions.iter().any(|region| region.contains(&found.fault.range.start)));
         walked.unreadable.retain(|it| lines.iter().any(|&(first, last)| it.line <= last && first <= it.end_line));
     }
-    let mut repeats = HashMap::new();
+    let (mut repeats, mut fingerprints) = (HashMap::new(), Fingerprints::new(&walked.definitions));
     let mutants = walked.found.into_iter().map(|found| {
         let name = name(file, &code, &found);
         let count = *repeats.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
-        automatic(if count > 1 { format!("{name}-{count}") } else { name }, file, &text, &code, found)
+        let name = if count > 1 { format!("{name}-{count}") } else { name };
+        automatic(name, fingerprints.of(found.owner), file, &text, &code, found)
     });
     Ok((mutants.collect(), walked.unreadable))
 }
@@ -82,7 +91,14 @@ fn name(file: &InnerPath, code: &str, found: &Found<'_>) -> String {
     format!("{file}:{}:{operator}:{}", found.owner, &blake3::hash(squeezed.as_bytes()).to_hex()[..6])
 }
 
-fn automatic(name: String, file: &InnerPath, text: &[u8], code: &str, found: Found<'_>) -> Automatic {
+fn automatic(
+    name: String,
+    fingerprint: String,
+    file: &InnerPath,
+    text: &[u8],
+    code: &str,
+    found: Found<'_>,
+) -> Automatic {
     let Fault { operator, range, new, hook, effect } = found.fault;
     let old = quoted(&code[range.clone()]);
     let about = effect.map_or_else(|| format!("{old} becomes {}", quoted(&new)), |effect| format!("{old} {effect}"));
@@ -93,7 +109,14 @@ fn automatic(name: String, file: &InnerPath, text: &[u8], code: &str, found: Fou
         only_on: (found.branch == Branch::Gpu).then_some(DeviceKind::Cuda),
         ..Mutant::new(name, Change::Splice(splice))
     };
-    Automatic { mutant, file: file.clone(), line: found.line, host_only: found.branch == Branch::Host, hook }
+    Automatic {
+        mutant,
+        file: file.clone(),
+        line: found.line,
+        host_only: found.branch == Branch::Host,
+        fingerprint,
+        hook,
+    }
 }
 
 fn quoted(code: &str) -> String {

@@ -1,65 +1,16 @@
 //! Scaled and deleted stores, and dropped bounds guards.
 
-use std::collections::HashMap;
-
 use tree_sitter::Node;
 
 use super::fault::Fault;
 use super::literal::is_zero;
-use super::syntax::{Syntax, call, descendants, is_ordering, is_unused, operand, plain_name};
+use super::syntax::{Syntax, call, is_ordering, is_unused, operand};
+use super::types::Types;
 
-const NUMBERS: [&str; 14] = [
-    "float",
-    "double",
-    "int",
-    "unsigned",
-    "unsigned int",
-    "long",
-    "size_t",
-    "u32",
-    "u64",
-    "i64",
-    "int32_t",
-    "uint32_t",
-    "int64_t",
-    "uint64_t",
-];
 /// Calls whose result cannot be multiplied, though their first argument can.
 const CONVERSIONS: [&str; 5] = ["__float2half", "__float2bfloat16", "__floats2half2", "to_f16", "pack_f16x2"];
 
-/// Where each name of a file is declared, and the type that the declaration starts with.
-pub(super) struct Types<'c>(HashMap<&'c str, Vec<(usize, &'c str)>>);
-
-impl<'c> Types<'c> {
-    pub fn of(root: Node<'_>, code: &'c str) -> Self {
-        let mut types = HashMap::<_, Vec<_>>::new();
-        for node in descendants(root).filter(|node| node.kind().ends_with("declaration")) {
-            let Some(declared) = node.field("type") else { continue };
-            for declarator in node.children_by_field_name("declarator", &mut node.walk()) {
-                types.entry(plain_name(declarator, code)).or_default().push((node.start_byte(), declared.text(code)));
-            }
-        }
-        Self(types)
-    }
-
-    /// Whether a place holds a plain number, by the last declaration of its name; `None` if there is none.
-    fn is_number(&self, place: Node<'_>, code: &str) -> Option<bool> {
-        let declared = match place.kind() {
-            "subscript_expression" | "pointer_expression" => return self.is_number(place.field("argument")?, code),
-            "call_expression" => {
-                let pointer = place.field("function")?.field("arguments")?.named_child(0)?;
-                pointer.field("type")?.text(code)
-            }
-            _ => {
-                let declarations = self.0.get(plain_name(place, code))?;
-                declarations.iter().rfind(|(at, _)| *at < place.start_byte())?.1
-            }
-        };
-        Some(NUMBERS.contains(&declared)).filter(|is_number| *is_number || declared.len() > 1 && declared != "auto")
-    }
-}
-
-pub(super) fn mutate(node: Node<'_>, code: &str, types: &Types<'_>, faults: &mut Vec<Fault>) {
+pub(super) fn mutate<'c>(node: Node<'_>, code: &'c str, types: &Types<'c>, faults: &mut Vec<Fault>) {
     match node.kind() {
         "assignment_expression" if is_unused(node) && node.field("left").is_some_and(is_memory) => {
             faults.push(Fault::dropped("delete-store", node, code));
@@ -90,7 +41,7 @@ fn is_memory(place: Node<'_>) -> bool {
     }
 }
 
-fn scaled(store: Node<'_>, code: &str, types: &Types<'_>) -> Option<Fault> {
+fn scaled<'c>(store: Node<'_>, code: &'c str, types: &Types<'c>) -> Option<Fault> {
     let mut value = store.field("right").filter(|it| it.kind() != "initializer_list" && !is_zero(*it, code))?;
     match call(value, code) {
         Some((name, arguments)) if CONVERSIONS.iter().any(|known| name.starts_with(known)) => {

@@ -49,7 +49,17 @@ template <class T> CPU_INLINE auto doubled(unsigned id, T value) {
         return value;
 }
 
-template <class Wide> CPU_INLINE Wide cut_to_32_bits(unsigned id, Wide value) { return choose<Wide>(id, value, unsigned(value)); }
+template <class Narrow, class Wide> CPU_INLINE Wide cut_to(unsigned id, Wide value) { return choose<Wide>(id, value, Narrow(value)); }
+
+template <int MASK, class T> CPU_INLINE T masked(unsigned id, T value) {
+    auto both = LAB_OPERATOR(&);
+    if constexpr (compiles<decltype(both), T, int>(0))
+        return choose<T>(id, value, value & MASK);
+    else
+        return on(id), value;
+}
+
+template <int MOST, class T> CPU_INLINE T capped(unsigned id, T value) { return choose<T>(id, value, value < MOST ? value : MOST); }
 
 CPU_INLINE float cut_to_bf16(unsigned id, float value) {
     const unsigned bits = __float_as_uint(value);

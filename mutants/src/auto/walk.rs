@@ -7,9 +7,10 @@ use regex::Regex;
 use tree_sitter::Node;
 
 use super::fault::{Fault, Hook};
-use super::statements::Types;
+use super::fingerprint::Definition;
 use super::syntax::{Syntax, plain_name};
-use super::{Unreadable, calls, expressions, literal, statements, templates};
+use super::types::Types;
+use super::{Unreadable, calls, expressions, literal, precision, sizes, statements, templates, waits};
 
 /// A change in these either does not compile or means nothing.
 const LEFT_ALONE: [&str; 17] = [
@@ -31,6 +32,8 @@ const LEFT_ALONE: [&str; 17] = [
     "type_definition",
     "array_declarator",
 ];
+/// What a mutant is named after, where it stands outside any function's body.
+const OWNERS: [&str; 4] = ["function_definition", "declaration", "field_declaration", "preproc_def"];
 /// Asking a node for its parent takes time in proportion to its depth.
 const DEEPEST: usize = 200;
 
@@ -62,6 +65,7 @@ pub(super) struct Walked<'c> {
     pub found: Vec<Found<'c>>,
     pub unreadable: Vec<Unreadable>,
     pub functions: Vec<&'c str>,
+    pub definitions: Vec<Definition<'c>>,
 }
 
 #[derive(Clone, Copy)]
@@ -92,11 +96,17 @@ pub(super) fn walk<'c>(root: Node<'_>, code: &'c str) -> Walked<'c> {
         if node.kind() == "function_definition" {
             walked.functions.push(place.owner);
         }
+        if OWNERS.contains(&node.kind()) && place.statement.is_none() {
+            walked.definitions.push((place.owner, node.text(code)));
+        }
         let mut faults = Vec::new();
         literal::mutate(node, code, &mut faults);
         expressions::mutate(node, code, &mut faults);
         calls::mutate(node, code, &mut faults);
         statements::mutate(node, code, &types, &mut faults);
+        precision::mutate(node, code, &types, &mut faults);
+        sizes::mutate(node, code, &types, &mut faults);
+        waits::mutate(node, code, &mut faults);
         templates::mutate(node, root, code, &mut faults);
         walked.found.extend(faults.into_iter().map(|fault| place.found(node, fault)));
         let children = node.parts().into_iter().rev();

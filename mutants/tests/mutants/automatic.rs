@@ -23,9 +23,10 @@ fn names(text: &str) -> Vec<String> {
 fn every_operator_finds_a_site_and_every_name_is_its_own() {
     let (mutants, unreadable) = generate(EVERY_OPERATOR, &[]).unwrap();
     let operators: BTreeSet<_> = mutants.iter().filter_map(|it| it.mutant.operator.as_deref()).collect();
-    let expected = "arithmetic bitwise comparison constant delete-store drop-barrier drop-guard drop-template-argument \
-                    drop-wait index logical loop-bound narrow-float narrow-integer pin-template-argument plain-atomic \
-                    scale-store shuffle-offset swap-template-arguments";
+    let expected = "arithmetic bitwise cap comparison constant delete-store drop-barrier drop-guard \
+                    drop-template-argument drop-wait index late-wait logical loop-bound narrow-float narrow-index \
+                    narrow-integer narrow-sum pin-template-argument plain-atomic scale-store shuffle-offset \
+                    signed-product swap-template-arguments";
     assert_eq!(operators, expected.split(' ').collect());
     assert_eq!(BTreeSet::from_iter(names(EVERY_OPERATOR)).len(), mutants.len());
     assert_eq!(unreadable, []);
@@ -106,4 +107,71 @@ fn a_sample_follows_from_the_seed_and_a_larger_one_starts_with_it() {
     };
     assert_eq!(sample(5, 1), sample(20, 1)[..5]);
     assert_ne!(sample(5, 1), sample(5, 2));
+}
+
+/// What the mutants of one operator do.
+fn changes(operator: &str, text: &str) -> Vec<String> {
+    let mutants = generate(text, &[]).unwrap().0.into_iter().map(|it| it.mutant);
+    mutants.filter(|it| it.operator.as_deref() == Some(operator)).filter_map(|it| it.about).collect()
+}
+
+#[test]
+fn a_name_says_how_large_a_value_gets() {
+    let text = "void f(Args a, int* expert_ids) {
+        int tokenId = a.next(), local_row = a.next(), lane_idx = a.next(), idx = threadIdx.x * 2, x = a.next();
+        g(a.position + 1, (a.position + 1) % 4, a.rows, a.rows[x], a.rows_per_block * 2);
+        for (int row = 0; row < a.num_rows; row++) expert_ids[row] = x;
+        for (int i = 0; i < MAX_ROWS; i++) g(i);
+    }";
+    let cuts = [
+        "`a.next()` is cut to 16 bits",
+        "`a.position` is cut to 16 bits",
+        "`a.num_rows` is cut to 8 bits",
+        "`x` is cut to 8 bits",
+    ];
+    assert_eq!(changes("narrow-index", text), cuts);
+    let caps =
+        ["`a.num_rows` becomes `(a.num_rows < 1024 ? a.num_rows : 1024)`", "`row` becomes `(row < 1023 ? row : 1023)`"];
+    assert_eq!(changes("cap", text), caps);
+}
+
+#[test]
+fn only_sums_of_floats_are_kept_in_fp16() {
+    let text = "void f(float x, float* p, int n) {
+        float sum = 0, top = 0, sums[4];
+        sum = fmaf(x, x, sum); top = fmaxf(top, x); top = x + 1; n += 1; p += n; mma(sums, x);
+    }";
+    assert_eq!(
+        changes("narrow-sum", text),
+        ["`sum = fmaf(x, x, sum)` keeps its sum in fp16", "`mma(sums, x)` keeps its sum in fp16"]
+    );
+}
+
+#[test]
+fn a_wait_moves_below_the_first_statement_that_touches_memory() {
+    let text =
+        "void f(int* p) { await_inputs(); int i = g(); int& r = p[0]; __syncthreads(); int x = p[i]; p[1] = x; }";
+    let late = generate(text, &[]).unwrap().0.into_iter().find(|it| it.mutant.name.contains("late-wait")).unwrap();
+    let after = late.mutant.apply(&source(&[("k.cu", text)]), DOUBLING).unwrap().files.remove(0).after;
+    assert!(String::from_utf8(after).unwrap().ends_with("int x = p[i];\nawait_inputs(); p[1] = x; }"));
+    assert_eq!(changes("late-wait", "int f(int* p) { wait(); return p[0]; }"), [""; 0]);
+}
+
+#[test]
+fn a_clamp_gets_no_mutant_of_its_tie() {
+    let text = "int f(int x, int top) { return (x > top ? top : x < -top ? -top : x) + (x > top ? 0 : x); }";
+    assert_eq!(changes("comparison", text), ["`x > top` becomes `x >= top`"]);
+}
+
+#[test]
+fn a_fingerprint_follows_the_function_what_it_names_and_what_names_it() {
+    let text = "constexpr int K = 2;\nint f(int a) { int b = a * K; return b - 1; }\nint g() { return f(3); }\nint h() { return 4; }";
+    let of_f = |old: &str, new: &str| generate(&text.replace(old, new), &["f"]).unwrap().0.remove(0).fingerprint;
+    let original = of_f("", "");
+    for (old, new) in [("b - 1", "b - 2"), ("K = 2", "K = 3"), ("f(3)", "f(4)")] {
+        assert_ne!(of_f(old, new), original, "{old}");
+    }
+    for (old, new) in [("return 4", "return 5"), ("a * K;", "a*K; // why\n")] {
+        assert_eq!(of_f(old, new), original, "{old}");
+    }
 }

@@ -17,6 +17,10 @@ template <int FACTOR> void kernel(float* out, int* count, int n) {
     wait_copies();
     count[1] = __shfl_xor_sync(0xffu, lane << 1 | 1, 2) - int(far >> 32);
     atomicAdd(count, ~lane ^ 9);
+    const int position = n * 7000, experts = n % 16 * 30;
+    float sum = 0.0f;
+    for (int i = 0; i < experts; i++) sum += 0.3f;
+    out[-2] = sum + float(position);
 }
 
 void launch(float* out, int* count, int n) { kernel<7>(out, count, n); }
