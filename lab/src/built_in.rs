@@ -1,6 +1,7 @@
 //! Where the runner meets the gates, the engine and the device.
 
 use std::path::Path;
+use std::sync::Once;
 
 use anyhow::{Context, Result, bail, ensure};
 use exl3_checkpoint::Checkpoint;
@@ -9,6 +10,8 @@ use exl3_gates::harness::{Examiner, Gate, Report, Setup};
 use exl3_record::{Device, DeviceKind};
 use exl3_runner::protocol::{Event, Kernel, Reached, Request, limit_processor_seconds, processor_seconds};
 use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Project, Selection};
+
+use crate::output::note;
 
 /// The built-in gates with their kernel source and their catalogue of mutants.
 pub fn project() -> Result<Project> {
@@ -40,7 +43,13 @@ pub fn admit(path: &Path, selection: &Selection) -> Result<()> {
 
 pub fn target(choice: DeviceChoice) -> Result<Target> {
     match choice {
-        DeviceChoice::Auto => Ok(Target::Auto),
+        DeviceChoice::Auto => {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| {
+                exl3_device::stub_driver().into_iter().for_each(|stub| note(&format!("warning: {stub}")))
+            });
+            Ok(Target::Auto)
+        }
         DeviceChoice::Cpu => Ok(Target::Cpu),
         DeviceChoice::Cuda(ordinal) => Ok(Target::Cuda(ordinal)),
         DeviceChoice::Oracle => bail!("--device oracle is for `lab run` alone"),

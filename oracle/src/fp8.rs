@@ -1,8 +1,8 @@
-//! E4M3 weights, with one E8M0 scale for each 128 × 128 block.
+//! E4M3 weights, with one scale for each 128 × 128 block.
 
 use std::ops::Range;
 
-use exl3_checkpoint::Tensor;
+use exl3_checkpoint::{Dtype, Tensor};
 
 use crate::Rows;
 
@@ -26,11 +26,14 @@ pub fn e8m0(byte: u8) -> f64 {
 /// These rows of the (n, k) matrix.
 pub(crate) fn dense_rows(weight: &Tensor, scale: &Tensor, rows: Range<usize>) -> Rows {
     let (k, table) = (weight.shape()[1], (0..=u8::MAX).map(e4m3).collect::<Vec<_>>());
+    let scales: Vec<f64> = match scale.dtype() {
+        Dtype::F8E8M0 => scale.bytes().iter().copied().map(e8m0).collect(),
+        _ => scale.to_f32().into_iter().map(f64::from).collect(),
+    };
     let mut values = Vec::with_capacity(rows.len() * k);
     for row in rows {
-        let scales = &scale.bytes()[row / BLOCK * k.div_ceil(BLOCK)..];
+        let scales = &scales[row / BLOCK * k.div_ceil(BLOCK)..];
         for (bytes, &scale) in weight.bytes()[row * k..][..k].chunks(BLOCK).zip(scales) {
-            let scale = e8m0(scale);
             values.extend(bytes.iter().map(|&byte| table[usize::from(byte)] * scale));
         }
     }

@@ -11,9 +11,10 @@ use crate::folder::Folder;
 use crate::header::{self, Header};
 use crate::index::INDEX_FILE;
 use crate::load::Loader;
+use crate::quantization::{Declared, Unsettled};
 use crate::tensor::Source;
 use crate::text::open_file;
-use crate::{Config, Dtype, Error, Index, Linear, Moe, Problem, Result, Tensor, Weights};
+use crate::{Config, Dtype, Error, Index, Linear, Marker, Moe, Problem, Result, Tensor, Weights};
 
 /// The headers of a checkpoint of any architecture.
 #[derive(Default)]
@@ -24,6 +25,7 @@ pub struct Checkpoint {
     pub(crate) tensors: HashMap<Arc<str>, Tensor>,
     /// By layer: a lone I32 under a name that EXL3 does not have.
     pub(crate) unknown_markers: HashMap<String, Tensor>,
+    pub(crate) unsettled: Unsettled,
     index: Index,
     /// Whether some file's names are unknown, so that a tensor which seems missing may be in it.
     has_unread_files: bool,
@@ -84,6 +86,10 @@ impl Checkpoint {
             }
         }
         checkpoint.index = index;
+        // A marker that seems lost may be in a file that is already reported.
+        if !checkpoint.has_unread_files {
+            checkpoint.unsettled = Unsettled::of(&checkpoint).unwrap_or_default();
+        }
         Ok(checkpoint)
     }
 
@@ -144,6 +150,10 @@ impl Checkpoint {
         self.tensors.contains_key(name)
     }
 
+    pub(crate) fn marker_of(&self, layer: &str) -> Option<Marker> {
+        Marker::ALL.into_iter().find(|marker| self.contains(&format!("{layer}.{}", marker.name())))
+    }
+
     /// Whether the index names this tensor.
     pub(crate) fn lists(&self, name: &str) -> bool {
         self.index.file_of(name).is_some()
@@ -178,7 +188,14 @@ impl Checkpoint {
 
     /// The folder's `config.json`, which must describe an EXL3 DeepSeek-V4.
     pub fn config(&self) -> Result<Config> {
-        Config::read(&self.folder.join(CONFIG_FILE))
+        let file = self.folder.join(CONFIG_FILE);
+        let config = Config::read(&file)?;
+        let may_be_exl3 = self.has_unread_files || self.tensors.keys().any(|name| name.ends_with(".trellis"));
+        if !may_be_exl3 && Declared::read(&self.folder).is_some_and(|it| it.says("quant_method", "fp8")) {
+            let cause = "the quantization (`quant_method`) is \"fp8\" and no layer is EXL3: convert the model first";
+            return Err(Problem::in_file(file, cause).into());
+        }
+        Ok(config)
     }
 
     /// The whole model, with names, shapes, types, scales, markers and expert ids checked.

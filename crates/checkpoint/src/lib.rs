@@ -11,6 +11,7 @@ mod folder;
 mod header;
 mod index;
 mod load;
+mod quantization;
 pub mod random;
 mod summary;
 mod tensor;

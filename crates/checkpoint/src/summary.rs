@@ -16,6 +16,8 @@ pub enum Layout {
     Converter,
     /// Routed experts cut into `ranks` slices.
     RankSliced { ranks: usize },
+    /// Routed experts under transformers' names.
+    Transformers,
 }
 
 /// The matrices that share one format.
@@ -90,7 +92,11 @@ impl Summary {
 
 fn layout(taken: &[&Tensor]) -> Layout {
     let rank = |tensor: &&Tensor| tensor.name().rsplit('.').nth(1)?.strip_prefix("rank")?.parse::<usize>().ok();
-    taken.iter().filter_map(rank).max().map_or(Layout::Converter, |last| Layout::RankSliced { ranks: last + 1 })
+    match taken.iter().filter_map(rank).max() {
+        Some(last) => Layout::RankSliced { ranks: last + 1 },
+        None if taken.iter().any(|tensor| tensor.name().contains(".mlp.experts.")) => Layout::Transformers,
+        None => Layout::Converter,
+    }
 }
 
 fn storage(checkpoint: &Checkpoint, taken: &[&Tensor]) -> Vec<Storage> {
@@ -98,9 +104,7 @@ fn storage(checkpoint: &Checkpoint, taken: &[&Tensor]) -> Vec<Storage> {
     for tensor in taken {
         let key = match (tensor.name().rsplit_once('.'), tensor.shape()) {
             (Some((layer, "trellis")), &[_, _, words]) => {
-                let mut markers = [Marker::Mcg, Marker::Mul1].into_iter().map(Marker::name);
-                let marker = markers.find(|marker| checkpoint.contains(&format!("{layer}.{marker}")));
-                (tensor.dtype(), words, Some(marker.unwrap_or("3inst")))
+                (tensor.dtype(), words, Some(checkpoint.marker_of(layer).map_or("3inst", Marker::name)))
             }
             (Some((_, "weight")), [_, _]) => (tensor.dtype(), tensor.dtype().bytes_for(16 * 8).unwrap_or(0), None),
             _ => continue,

@@ -4,13 +4,15 @@ use std::borrow::Cow;
 use std::fmt;
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::Pod;
 use half::{bf16, f16};
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 
+use crate::text::open_file;
 use crate::{Dtype, Problem};
 
 /// The bytes that tensors view.
@@ -59,6 +61,16 @@ impl Source {
         }
         map.get_or_init(|| mapped);
         Ok(())
+    }
+
+    fn release(&self, range: Range<usize>) {
+        if let Backing::File { map, .. } = &self.backing
+            && let Some(map) = map.get()
+        {
+            // SAFETY: the map is shared and read-only, so a dropped page comes back from the file unchanged.
+            // Advice that fails costs only memory.
+            let _ = unsafe { map.unchecked_advise_range(UncheckedAdvice::DontNeed, range.start, range.len()) };
+        }
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
@@ -181,14 +193,18 @@ impl Tensor {
 
     /// Tells the kernel that these pages are no longer needed. They are read again if used again.
     pub fn release(&self) {
-        #[cfg(unix)]
-        if let Backing::File { map, .. } = &self.source.backing
-            && let Some(map) = map.get()
+        self.source.release(self.range.clone());
+    }
+
+    /// Takes its whole file out of the system's file cache. The cache drops only whole runs of up to 2 MiB, which
+    /// neighbouring tensors share.
+    pub fn evict_file(&self) {
+        if let Backing::File { length, .. } = self.source.backing
+            && let Ok((file, _)) = open_file(self.file())
         {
-            let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: the map is shared and read-only, so a dropped page comes back from the file unchanged.
-            // Advice that fails costs only memory.
-            let _ = unsafe { map.unchecked_advise_range(advice, self.range.start, self.byte_len()) };
+            self.source.release(0..length as usize);
+            // SAFETY: it is only advice, about a file that is open.
+            unsafe { libc::posix_fadvise(file.as_raw_fd(), 0, 0, libc::POSIX_FADV_DONTNEED) };
         }
     }
 

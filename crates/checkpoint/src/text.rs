@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8};
 use serde::de::DeserializeOwned;
 
 use crate::Problem;
@@ -17,19 +18,9 @@ pub fn is_lfs_pointer(bytes: &[u8]) -> bool {
 
 /// Decodes UTF-8, or UTF-16 with a byte-order mark, and drops the mark. The error is the cause.
 pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, String> {
-    let utf16 = |body: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = body.as_chunks();
-        let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-        let text = String::from_utf16(&units).ok().filter(|_| rest.is_empty());
-        text.map(Cow::Owned).ok_or_else(|| "is not valid UTF-16".to_string())
-    };
-    match bytes {
-        [0xFF, 0xFE, body @ ..] => utf16(body, u16::from_le_bytes),
-        [0xFE, 0xFF, body @ ..] => utf16(body, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, body @ ..] | body => {
-            str::from_utf8(body).map(Cow::Borrowed).map_err(|error| format!("is not UTF-8 text: {error}"))
-        }
-    }
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes[mark..]);
+    text.ok_or_else(|| format!("is not {} text", encoding.name()))
 }
 
 pub(crate) fn parse_json<T: DeserializeOwned>(file: &Path, bytes: &[u8]) -> Result<T, Problem> {

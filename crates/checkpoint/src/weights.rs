@@ -10,6 +10,8 @@ pub enum Marker {
 }
 
 impl Marker {
+    pub const ALL: [Self; 2] = [Self::Mcg, Self::Mul1];
+
     /// The last part of its tensor's name.
     pub fn name(self) -> &'static str {
         match self {
@@ -52,7 +54,7 @@ pub enum Matrix {
     Exl3(Exl3),
     /// F16, BF16 or F32 (n, k).
     Dense(Tensor),
-    /// `weight` is F8_E4M3 (n, k); `scale` is F8_E8M0, one for each 128 × 128 block.
+    /// `weight` is F8_E4M3 (n, k); `scale` is F8_E8M0 or a float type, one for each 128 × 128 block.
     Fp8 {
         weight: Tensor,
         scale: Tensor,

@@ -33,8 +33,9 @@ pub fn to_safetensors(tensors: &[Tensor]) -> Result<Vec<u8>> {
         .map_err(|error| Problem::in_file("(memory)", format!("cannot be written: {error}")).into())
 }
 
+/// Writes through a link, pipe or device, where the `safetensors` crate would rename a new file over it.
 pub fn write_safetensors(path: impl AsRef<Path>, tensors: &[Tensor]) -> Result<()> {
-    safetensors::serialize_to_file(tensors.iter().map(|tensor| (tensor.name(), tensor)), None, path.as_ref())
+    std::fs::write(&path, to_safetensors(tensors)?)
         .map_err(|error| Problem::in_file(path.as_ref(), format!("cannot be written: {error}")).into())
 }
 

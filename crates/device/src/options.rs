@@ -91,6 +91,8 @@ pub struct Info {
     pub multiprocessors: usize,
     /// Static and dynamic shared memory of one block together.
     pub max_shared_bytes: usize,
+    /// A GPU whose memory is the host's, as on Jetson Thor and GB10. Its buffers are in no process's resident size.
+    pub shares_host_memory: bool,
 }
 
 /// In bytes. `allocated` and `peak` count this device's buffers only.

@@ -4,7 +4,10 @@ mod format;
 mod pack;
 mod stored;
 
+use std::collections::BTreeMap;
+
 use bytemuck::{Pod, Zeroable};
+use exl3_checkpoint::Tensor;
 use exl3_device::{Buffer, Device, Ptr};
 use half::f16;
 use rayon::prelude::*;
@@ -78,6 +81,14 @@ fn padded_bias(stored: &Stored) -> Vec<f32> {
     values
 }
 
+/// Where the file cache competes with the GPU for one memory, takes uploaded tensors' files out of it.
+pub(crate) fn evict_files<'a>(device: &Device, uploaded: impl IntoIterator<Item = &'a Tensor>) {
+    if device.info().shares_host_memory {
+        let by_file: BTreeMap<_, _> = uploaded.into_iter().map(|tensor| (tensor.file(), tensor)).collect();
+        by_file.into_values().for_each(Tensor::evict_file);
+    }
+}
+
 /// Packs and sends the matrices in batches, back to back.
 fn upload_words(matrices: &[Stored], words: &Buffer<u32>) -> Result<Vec<pack::Exponents>> {
     let (mut exponents, mut staging, mut sent) = (Vec::new(), Vec::new(), 0);
@@ -98,7 +109,7 @@ fn upload_words(matrices: &[Stored], words: &Buffer<u32>) -> Result<Vec<pack::Ex
         exponents.par_extend(batch.par_iter().zip(parts).map(|(stored, part)| pack::pack(stored, part)));
         words.write(sent, &staging)?;
         sent += length;
-        batch.iter().for_each(Stored::release);
+        batch.iter().flat_map(Stored::tensors).for_each(Tensor::release);
     }
     Ok(exponents)
 }
@@ -115,6 +126,7 @@ impl Matrices {
         };
         let starts: Vec<_> = matrices.iter().zip(&exponents).map(&mut place).collect();
         let (scales, biases) = (scales.upload(device)?, biases.upload(device)?);
+        evict_files(device, matrices.iter().flat_map(Stored::tensors));
 
         let (mut descriptors, mut first_word) = (Vec::new(), 0);
         for ((stored, exponents), [suh, svh, block_scales, bias]) in matrices.iter().zip(&exponents).zip(starts) {

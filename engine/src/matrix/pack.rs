@@ -11,7 +11,7 @@ use super::{Format, GROUP, Stored};
 
 const SLAB_INPUTS: usize = 64;
 
-/// The powers of two that were taken out of a dense matrix to fit it into fp16.
+/// The factors that were taken out of a dense matrix to fit it into fp16.
 pub struct Exponents {
     pub gain: f32,
     pub block_scales: Vec<f16>,
@@ -108,7 +108,8 @@ fn pack_dense<T: Copy + Default>(
     });
 }
 
-/// Blocks within 2²² of the largest scale stay exact; smaller ones round at 2⁻⁴⁰ of the largest weight.
+/// With scales that are powers of two, blocks within 2²² of the largest stay exact, and smaller ones round at 2⁻⁴⁰ of
+/// the largest weight. Other scales round to eleven bits, and so do their products.
 fn pack_fp8(stored: &Stored, weight: &Tensor, scale: &Tensor, places: &[Place], words: &mut [u32]) -> Exponents {
     let bytes = weight.bytes();
     let read = |first: usize, into: &mut [u8]| into.copy_from_slice(&bytes[first..first + into.len()]);
@@ -118,13 +119,14 @@ fn pack_fp8(stored: &Stored, weight: &Tensor, scale: &Tensor, places: &[Place], 
     };
     pack_dense(stored, words, read, word, places);
 
-    let largest = scale.bytes().iter().copied().max().map_or(0, i32::from);
+    let scales: Vec<f64> = match scale.dtype() {
+        Dtype::F8E8M0 => scale.bytes().iter().map(|&exponent| 2f64.powi(i32::from(exponent) - 127)).collect(),
+        _ => scale.to_f32().into_iter().map(f64::from).collect(),
+    };
+    let largest = scales.iter().fold(f64::MIN_POSITIVE, |largest, scale| scale.abs().max(largest));
     // 2⁸ undoes the widening of the bits, and 2⁷ takes 448 to the top of fp16's range.
-    let block_scale = |&byte: &u8| f16::from_f64(2f64.powi(15 + i32::from(byte) - largest));
-    Exponents {
-        gain: 2f64.powi(largest - 127 - 7) as f32,
-        block_scales: scale.bytes().iter().map(block_scale).collect(),
-    }
+    let block_scale = |scale: &f64| f16::from_f64(scale / largest * 2f64.powi(8 + 7));
+    Exponents { gain: (largest / 2f64.powi(7)) as f32, block_scales: scales.iter().map(block_scale).collect() }
 }
 
 /// F16 stays as it is. BF16 within 2³¹ of the largest weight stays exact, and F32 rounds to eleven bits.

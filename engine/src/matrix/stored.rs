@@ -1,6 +1,6 @@
 //! A matrix as the checkpoint stores it: whole, or as rank slices that join into one.
 
-use exl3_checkpoint::{Exl3, Linear, Matrix, Scales};
+use exl3_checkpoint::{Exl3, Linear, Matrix, Scales, Tensor};
 use half::f16;
 
 use super::{Format, GROUP};
@@ -105,13 +105,11 @@ impl<'a> Stored<'a> {
         &trellis(slice).bytes()[2 * length * (row % rows * columns + column % columns)..][..16 * length]
     }
 
-    /// Lets the operating system drop the file's pages, so that loading streams.
-    pub fn release(&self) {
-        for slice in &self.slices {
-            match &slice.matrix {
-                Matrix::Exl3(exl3) => exl3.trellis.release(),
-                Matrix::Dense(weight) | Matrix::Fp8 { weight, .. } => weight.release(),
-            }
-        }
+    /// Where the weights are, without their scales.
+    pub fn tensors(&self) -> impl Iterator<Item = &'a Tensor> {
+        self.slices.iter().map(|slice| match &slice.matrix {
+            Matrix::Exl3(exl3) => &exl3.trellis,
+            Matrix::Dense(weight) | Matrix::Fp8 { weight, .. } => weight,
+        })
     }
 }

@@ -38,6 +38,7 @@ impl Embedding {
     pub fn load(device: &Device, table: &Tensor) -> Result<Self> {
         let uploaded = device.upload(table.bytes())?;
         table.release();
+        crate::matrix::evict_files(device, [table]);
         Ok(Self { table: uploaded, dtype: table.dtype(), hidden: table.shape()[1] })
     }
 

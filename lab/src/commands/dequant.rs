@@ -1,14 +1,23 @@
 //! `lab dequant`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
-use exl3_checkpoint::{Checkpoint, Dtype, Marker, Matrix, Tensor, to_safetensors};
+use exl3_checkpoint::{Checkpoint, Dtype, Marker, Matrix, Tensor, write_safetensors};
 use exl3_oracle::{exl3, linear};
 use serde_json::json;
 
 use crate::cli::Shared;
 use crate::output::Output;
+
+const COMPANIONS: [&str; 5] = [
+    "config.json",
+    "quantization_config.json",
+    "model.safetensors.index.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+];
 
 /// Write one EXL3 layer's decoded and dense matrices as safetensors
 #[derive(clap::Args)]
@@ -36,8 +45,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let inner =
         Tensor::new("inner", Dtype::F16, [k, n], exl3::inner(stored).iter().flat_map(|v| v.to_le_bytes()).collect());
     let weight = Tensor::from_f32("weight", Dtype::F32, [n, k], &linear::dense_f32(&layer));
-    std::fs::write(out, to_safetensors(&[inner, weight])?)
-        .with_context(|| format!("cannot write {}", out.display()))?;
+    write_safetensors(out, &[inner, weight])?;
 
     let (bits, codebook) = (stored.trellis.shape()[2] as f64 / 16.0, stored.marker.map_or("3inst", Marker::name));
     let text = format!("{name}: {k} inputs, {n} outputs, {bits} bits, {codebook}; wrote {}", out.display());
@@ -45,13 +53,12 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     Ok(Output::new(text, json!({"layer": name, "k": k, "n": n, "bits": bits, "codebook": codebook, "file": file})))
 }
 
+/// Whether writing through `out` would change one of the checkpoint's files, by whatever name or link.
 pub(super) fn is_part_of(checkpoint: &Checkpoint, out: &Path) -> bool {
-    let Ok(out) = out.canonicalize() else { return false };
-    let beside = ["config.json", "tokenizer.json", "model.safetensors.index.json"].map(|f| checkpoint.folder().join(f));
-    checkpoint
-        .files()
-        .chain(beside.iter().map(PathBuf::as_path))
-        .any(|file| file.canonicalize().is_ok_and(|f| f == out))
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let Some(out) = identity(out) else { return false };
+    let beside = COMPANIONS.map(|name| checkpoint.folder().join(name));
+    checkpoint.files().chain(beside.iter().map(PathBuf::as_path)).any(|file| identity(file) == Some(out))
 }
 
 fn no_such_layer(checkpoint: &Checkpoint, name: &str) -> String {

@@ -10,7 +10,9 @@ const RED: u8 = 4;
 
 /// Show what was found on this machine, and what is missing
 #[derive(clap::Args)]
-#[command(after_help = "Exit code 1 means that no device can run, and 4 that a conformance check is red.")]
+#[command(
+    after_help = "Exit code 1 means that kernels do not run on the default device, and 4 that a conformance check is red."
+)]
 pub struct Args {
     /// Also compare the CPU twin of every intrinsic with plain Rust, and with the GPU if there is one
     #[arg(long)]
@@ -19,7 +21,7 @@ pub struct Args {
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let doctor = exl3_device::doctor();
-    let default = if doctor.cuda_usable { Some("cuda") } else { doctor.cpu_usable.then_some("cpu") };
+    let default = doctor.default.map(|kind| kind.to_string());
     let mut lines = Vec::new();
     let mut findings = Vec::new();
     for finding in &doctor.findings {
@@ -31,7 +33,12 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
         ));
         findings.push(json!({"what": finding.what, "found": finding.found.is_ok(), "detail": detail}));
     }
-    lines.push(default.map_or("No device can run.".into(), |device| format!("Kernels run on the {device} device.")));
+    let cpu_runs = doctor.findings.iter().any(|it| it.what == "cpu kernel" && it.found.is_ok());
+    lines.push(match &default {
+        Some(device) => format!("Kernels run on the {device} device."),
+        None if cpu_runs => "Kernels do not run on the GPU, which is the default. They run with --device cpu.".into(),
+        None => "No device can run.".into(),
+    });
     let mut document = json!({"default_device": default, "findings": findings});
     let mut exit = u8::from(default.is_none());
 

@@ -23,7 +23,11 @@ impl clap::Args for Prompts {
         let flag = |name: &'static str, help| Arg::new(name).long(name).help(help).action(ArgAction::Append);
         let file = |name, help| flag(name, help).value_name("FILE").value_parser(value_parser!(PathBuf));
         command
-            .arg(flag("prompt", "A prompt, which gets BOS in front").value_name("TEXT").allow_hyphen_values(true))
+            .arg(
+                flag("prompt", "A prompt, which gets BOS in front unless it starts with it")
+                    .value_name("TEXT")
+                    .allow_hyphen_values(true),
+            )
             .arg(file("prompt-file", "A prompt in a text file"))
             .arg(file("prompt-ids", "A JSON array of token ids, used as they are"))
             .group(ArgGroup::new("prompts").args(["prompt", "prompt-file", "prompt-ids"]).required(true).multiple(true))
@@ -67,7 +71,8 @@ impl Prompt {
         let encode = |text: &str| {
             ensure!(!text.is_empty(), "the prompt is empty");
             let ids = tokenizer.context("a text prompt needs the checkpoint's tokenizer.json")?.encode(text)?;
-            Ok([&[config.bos_token_id], &ids[..]].concat())
+            let bos = [config.bos_token_id];
+            Ok([&bos, ids.strip_prefix(&bos).unwrap_or(&ids)].concat())
         };
         let (origin, ids) = match self {
             Self::Text(text) => (Path::new("--prompt"), encode(text)),

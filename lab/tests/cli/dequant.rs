@@ -40,6 +40,6 @@ fn dequant_takes_any_architecture_and_refuses_what_it_cannot_do() {
     sandbox.lab("dequant llama layers.0.attn.wo_a -o out").is(1, "layers.0.attn.wo_a.slice.0");
     sandbox.lab("dequant llama embed -o out").is(1, "plain `.weight`");
     sandbox.lab("dequant llama head -o llama/model.safetensors").is(1, "part of the checkpoint");
-    sandbox.lab("dequant llama head -o nowhere/out").is(1, "cannot write nowhere/out");
+    sandbox.lab("dequant llama head -o nowhere/out").is(1, "nowhere/out: cannot be written");
     assert!(sandbox.snapshot("llama") == before);
 }

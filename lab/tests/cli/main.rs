@@ -2,6 +2,7 @@
 
 mod automatic;
 mod built_in;
+mod cards;
 mod check;
 mod dequant;
 mod examples;

@@ -1,5 +1,9 @@
 //! `lab run`, `lab doctor` and `lab bench`.
 
+use std::fs;
+use std::os::unix::fs::{FileTypeExt, symlink};
+use std::process::Command;
+
 use exl3_fixtures as fixtures;
 use exl3_oracle::Rows;
 use serde_json::json;
@@ -109,4 +113,33 @@ fn bench_times_a_checkpoints_prefill_and_decoding_on_the_cpu_device() {
 fn bench_runs_on_weights_that_the_device_makes() {
     let ran = Sandbox::with(&[]).engine("bench decode --context 2 --device cpu --json");
     assert_eq!(ran.is(0, "").json()["rows"][1]["work"], "decode");
+}
+
+#[test]
+fn a_prompt_that_starts_with_bos_gets_no_second() {
+    let sandbox = with_model(&cut_down(1));
+    let mut command = sandbox.engine_command("run model --device oracle --json --max-tokens 1");
+    let ran = Ran::from(command.args(["--prompt", "A story.", "--prompt", "<｜begin▁of▁sentence｜>A story."]));
+    let outputs = &ran.is(0, "").json()["outputs"];
+    assert_eq!([&outputs[0]["prompt_tokens"], &outputs[1]["prompt_tokens"]], [4, 4]);
+}
+
+#[test]
+fn logits_are_written_through_a_link_or_a_pipe_but_never_into_the_checkpoint() {
+    let sandbox = with_model(&cut_down(1));
+    let run = |to: &str| sandbox.engine(&format!("run model --device oracle --prompt A --max-tokens 1 --logits {to}"));
+    let kind = |name: &str| sandbox.path(name).symlink_metadata().unwrap().file_type();
+    symlink("real", sandbox.path("link")).unwrap();
+    run("link").is(0, "");
+    assert!(kind("link").is_symlink() && sandbox.logits("real").count() == 1);
+
+    let pipe = sandbox.path("pipe");
+    assert!(Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    let reader = std::thread::spawn(move || fs::read(pipe).unwrap());
+    run("pipe").is(0, "");
+    assert!(kind("pipe").is_fifo());
+    assert_eq!(reader.join().unwrap(), fs::read(sandbox.path("real")).unwrap());
+
+    fs::hard_link(sandbox.path("model/model.safetensors"), sandbox.path("alias")).unwrap();
+    run("alias").is(1, "is part of the checkpoint");
 }

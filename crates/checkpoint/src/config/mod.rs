@@ -12,7 +12,7 @@ use crate::Result;
 use crate::text::read_file;
 
 pub(crate) const CONFIG_FILE: &str = "config.json";
-const MAX_CONFIG_BYTES: u64 = 16_000_000;
+pub(crate) const MAX_CONFIG_BYTES: u64 = 16_000_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Config {
@@ -65,12 +65,12 @@ impl Config {
         Self::parse(path, &read_file(path, MAX_CONFIG_BYTES)?)
     }
 
-    /// As `config.json` holds it.
+    /// As `config.json` holds it. Its codebook is that of the layers with no marker.
     pub fn to_json(&self) -> Value {
         let mut json = json!(self);
         json["architectures"] = json!([parse::ARCHITECTURE]);
         json["model_type"] = json!(parse::MODEL_TYPE);
-        json["quantization_config"] = json!({"quant_method": "exl3"});
+        json["quantization_config"] = json!({"quant_method": "exl3", "codebook": "3inst"});
         if self.rope_scaling.is_some() {
             json["rope_scaling"]["type"] = json!("yarn");
         }

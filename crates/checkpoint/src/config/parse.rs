@@ -42,8 +42,9 @@ fn check_identity(keys: &mut Keys) {
     if let Some(other) = names.into_iter().find_map(|(name, ours)| name.filter(|&name| name != ours)) {
         keys.refuse(format!("the architecture is {other}, and only {ARCHITECTURE} is supported"));
     }
+    // Some packs keep the source model's "fp8" over their EXL3 tensors.
     if let Some(method) = keys.get("quantization_config.quant_method")
-        && !method.as_str().is_some_and(|method| method.eq_ignore_ascii_case("exl3"))
+        && !method.as_str().is_some_and(|method| ["exl3", "fp8"].contains(&method.to_lowercase().as_str()))
     {
         keys.refuse(format!("the quantization (`quant_method`) is {method}, and only \"exl3\" is supported"));
     }

@@ -1,6 +1,7 @@
 //! One linear layer, in whichever format it is stored.
 
 use super::{Loader, Values};
+use crate::quantization::Unsettled;
 use crate::{Dtype, Exl3, Linear, Marker, Matrix, Scales, Tensor};
 
 /// The width of a Hadamard block, and of an FP8 scale block.
@@ -78,9 +79,17 @@ impl<'a> Loader<'a> {
 
     fn fp8(&mut self, name: &str, weight: &'a Tensor, inputs: usize, outputs: usize) -> Option<Matrix> {
         let weight = self.take(weight, &[Dtype::F8E4M3], &[&[outputs, inputs]], Values::Any);
-        let scale = self.require(&format!("{name}.scale"))?;
+        // Despite its name, `weight_scale_inv` multiplies the weights too.
+        let scale = match (self.part(name, "scale"), self.part(name, "weight_scale_inv")) {
+            (Some(scale), None) | (None, Some(scale)) => scale,
+            (Some(one), Some(other)) => {
+                return self.refuse(other, format!("the layer has two sets of scales: this and {}", one.name()));
+            }
+            (None, None) => return self.missing(&format!("{name}.scale"), "is missing"),
+        };
         let blocks = [outputs.div_ceil(BLOCK), inputs.div_ceil(BLOCK)];
-        let scale = self.take(scale, &[Dtype::F8E8M0], &[&blocks], Values::BlockScales);
+        let values = if scale.dtype() == Dtype::F8E8M0 { Values::BlockScales } else { Values::FiniteScales };
+        let scale = self.take(scale, &[Dtype::F8E8M0, Dtype::F32, Dtype::Bf16, Dtype::F16], &[&blocks], values);
         Some(Matrix::Fp8 { weight: weight?, scale: scale? })
     }
 
@@ -89,7 +98,7 @@ impl<'a> Loader<'a> {
         let words = trellis.shape().last().copied().unwrap_or(0);
         let taken = self.take(trellis, &[Dtype::I16], &[&[k / 16, n / 16, words]], Values::Any);
         let (suh, svh) = (self.scales(name, "suh", "su", k), self.scales(name, "svh", "sv", n));
-        let marker = self.marker(name)?;
+        let marker = self.marker(name, trellis)?;
         let taken = taken?;
         let bits = words as f64 / 16.0;
         match words {
@@ -111,9 +120,9 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn marker(&mut self, name: &str) -> Option<Option<Marker>> {
+    fn marker(&mut self, name: &str, trellis: &Tensor) -> Option<Option<Marker>> {
         let (marker, tensor) = match (self.part(name, "mcg"), self.part(name, "mul1")) {
-            (None, None) => return self.no_marker(name),
+            (None, None) => return self.no_marker(name, trellis),
             (Some(mcg), None) => (Marker::Mcg, mcg),
             (None, Some(mul1)) => (Marker::Mul1, mul1),
             (Some(mcg), Some(mul1)) => {
@@ -125,14 +134,22 @@ impl<'a> Loader<'a> {
     }
 
     /// Reading a layer as `3inst` would give noise if its marker is of a kind we do not know, or was lost.
-    fn no_marker(&mut self, name: &str) -> Option<Option<Marker>> {
+    fn no_marker(&mut self, name: &str, trellis: &Tensor) -> Option<Option<Marker>> {
         if let Some(unknown) = self.checkpoint.unknown_markers.get(name) {
             return self.refuse(unknown, "is an unknown codebook marker; those known are mcg and mul1");
         }
-        let markers = [Marker::Mcg, Marker::Mul1].map(|marker| format!("{name}.{}", marker.name()));
-        match markers.iter().find(|marker| self.checkpoint.lists(marker)) {
-            Some(lost) => self.missing(lost, "is missing, though the index lists it"),
-            None => Some(None),
+        let markers = Marker::ALL.map(|marker| format!("{name}.{}", marker.name()));
+        if let Some(lost) = markers.iter().find(|marker| self.checkpoint.lists(marker)) {
+            return self.missing(lost, "is missing, though the index lists it");
         }
+        let Unsettled { layers, evidence } = &self.checkpoint.unsettled;
+        if layers.contains(name) {
+            let advice = r#"if it is meant to be 3inst, set "codebook": "3inst" in config.json's quantization_config"#;
+            return self.refuse(
+                trellis,
+                format!("has no codebook marker, though {evidence}. Restore the marker; or {advice}"),
+            );
+        }
+        Some(None)
     }
 }

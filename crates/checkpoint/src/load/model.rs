@@ -3,11 +3,8 @@
 use super::linear::BLOCK;
 use super::{Loader, Values};
 use crate::{
-    Attention, Choice, Compressor, Config, Dtype, Expert, Indexer, Layer, Linear, Matrix, Mixer, Mlp, Moe, Tensor,
-    Weights,
+    Attention, Choice, Compressor, Config, Dtype, Indexer, Layer, Linear, Matrix, Mixer, Moe, Tensor, Weights,
 };
-
-const MAX_RANKS: usize = 16;
 
 impl Loader<'_> {
     pub fn model(&mut self, config: &Config) -> Option<Weights> {
@@ -161,15 +158,14 @@ impl Loader<'_> {
         };
         let shared_width = config.n_shared_experts * width;
         let shared =
-            self.when(shared_width > 0, |loader| loader.mlp(&name("shared_experts"), "", hidden, shared_width));
+            self.when(shared_width > 0, |loader| loader.shared_expert(&name("shared_experts"), hidden, shared_width));
         if let Some(stray) =
             self.get(&name("shared_experts.w1.trellis")).or(self.get(&name("shared_experts.w1.weight")))
             && shared_width == 0
         {
             self.refuse::<()>(stray, "does not belong in a model whose `n_shared_experts` is 0");
         }
-        let experts =
-            self.each(count, |loader, expert| loader.expert(&name(&format!("experts.{expert}")), hidden, width));
+        let experts = self.routed_experts(&format!("layers.{layer}"), count, hidden, width);
         Some(Moe {
             gate: gate?,
             choice: choice?,
@@ -179,43 +175,5 @@ impl Loader<'_> {
             routed_scale: config.routed_scaling_factor,
             swiglu_limit: config.swiglu_limit,
         })
-    }
-
-    fn expert(&mut self, name: &str, hidden: usize, width: usize) -> Option<Expert> {
-        let Some(count) = self.ranks(name, width) else {
-            return Some(Expert { ranks: vec![self.mlp(name, "", hidden, width)?] });
-        };
-        if let Some(stray) = self.get(&format!("{name}.w1.rank{count}.trellis")) {
-            return self.refuse(stray, format!("is a rank too many: {count} already fill `moe_intermediate_size`"));
-        }
-        let ranks =
-            self.each(count, |loader, rank| loader.mlp(name, &format!(".rank{rank}"), hidden, width / count))?;
-        Some(Expert { ranks })
-    }
-
-    /// Into how many ranks an expert is cut. The slices' own width says, so a missing rank cannot go unnoticed.
-    fn ranks(&self, expert: &str, width: usize) -> Option<usize> {
-        if self.has_linear(&format!("{expert}.w1")) {
-            return None;
-        }
-        let slices = (0..MAX_RANKS).flat_map(|rank| [("w1", rank, 1, 0), ("w3", rank, 1, 0), ("w2", rank, 0, 1)]);
-        let mut stored_widths = slices.filter_map(|(projection, rank, trellis_axis, weight_axis)| {
-            let name = format!("{expert}.{projection}.rank{rank}");
-            match self.part(&name, "trellis") {
-                Some(trellis) => Some(trellis.shape().get(trellis_axis)?.saturating_mul(16)),
-                None => self.part(&name, "weight")?.shape().get(weight_axis).copied(),
-            }
-        });
-        stored_widths.find_map(|stored| {
-            let mut counts = (1..=MAX_RANKS).filter(|&ranks| width.is_multiple_of(ranks));
-            counts.find(|ranks| [width / ranks, (width / ranks).next_multiple_of(BLOCK)].contains(&stored))
-        })
-    }
-
-    fn mlp(&mut self, name: &str, rank: &str, hidden: usize, width: usize) -> Option<Mlp> {
-        let w1 = self.linear(&format!("{name}.w1{rank}"), hidden, width);
-        let w2 = self.linear(&format!("{name}.w2{rank}"), width, hidden);
-        let w3 = self.linear(&format!("{name}.w3{rank}"), hidden, width);
-        Some(Mlp { w1: w1?, w2: w2?, w3: w3? })
     }
 }

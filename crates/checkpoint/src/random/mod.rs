@@ -9,6 +9,10 @@ mod model;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use rand::{Rng, RngCore, SeedableRng};
+use rand_distr::StandardNormal;
+use rand_xoshiro::SplitMix64;
+
 use self::elements::{Elements, Magnitude};
 use crate::tensor::Source;
 use crate::{Dtype, Exl3, Linear, Marker, Matrix, Mlp, Scales, Tensor};
@@ -63,9 +67,9 @@ impl Formats {
     }
 }
 
-/// The generator (SplitMix64). One seed and one sequence of calls always give the same weights.
+/// The generator. One seed and one sequence of calls always give the same weights.
 pub struct Random {
-    state: u64,
+    rng: SplitMix64,
     pools: BTreeMap<Elements, Arc<Source>>,
     views: usize,
     ranks_share_scales: bool,
@@ -77,7 +81,13 @@ const POOLED_WEIGHTS: usize = 1 << 20;
 
 impl Random {
     pub fn new(seed: u64) -> Self {
-        Self { state: seed, pools: BTreeMap::new(), views: 0, ranks_share_scales: true, trellises_are_noise: false }
+        Self {
+            rng: SplitMix64::seed_from_u64(seed),
+            pools: BTreeMap::new(),
+            views: 0,
+            ranks_share_scales: true,
+            trellises_are_noise: false,
+        }
     }
 
     /// Gives each rank of a sliced expert its own unsliced scales. Published checkpoints have them equal.
@@ -91,30 +101,25 @@ impl Random {
     }
 
     pub fn bits(&mut self) -> u64 {
-        self.state = self.state.wrapping_add(0x9E37_79B9_7F4A_7C15);
-        let z = (self.state ^ (self.state >> 30)).wrapping_mul(0xBF58_476D_1CE4_E5B9);
-        let z = (z ^ (z >> 27)).wrapping_mul(0x94D0_49BB_1331_11EB);
-        z ^ (z >> 31)
+        self.rng.next_u64()
     }
 
     /// Uniform in `0..count`.
     pub fn below(&mut self, count: usize) -> usize {
-        ((u128::from(self.bits()) * count as u128) >> 64) as usize
+        self.rng.random_range(0..count)
     }
 
-    /// Uniform in `low..high`.
+    /// Uniform in `low..=high`.
     pub fn uniform(&mut self, low: f32, high: f32) -> f32 {
-        low + (high - low) * (self.bits() >> 40) as f32 / (1 << 24) as f32
+        self.rng.random_range(low..=high)
     }
 
-    /// Bell-shaped, with mean 0 and deviation 1: the sum of four uniform numbers.
+    /// With mean 0 and deviation 1.
     pub fn normal(&mut self) -> f32 {
-        let bits = self.bits();
-        let sum = (bits & 0xFFFF) + (bits >> 16 & 0xFFFF) + (bits >> 32 & 0xFFFF) + (bits >> 48);
-        (sum as f32 - 131_070.0) * (3f32.sqrt() / 65_536.0)
+        self.rng.sample(StandardNormal)
     }
 
-    /// A float tensor of bell-shaped values.
+    /// A float tensor of normally distributed values.
     pub fn floats(&mut self, name: &str, dtype: Dtype, shape: &[usize], mean: f32, deviation: f32) -> Tensor {
         let values: Vec<f32> = (0..shape.iter().product()).map(|_| mean + deviation * self.normal()).collect();
         Tensor::from_f32(name, dtype, shape, &values)

@@ -77,7 +77,7 @@ fn the_header_pass_gives_every_problem_at_once_and_each_only_once() {
     std::fs::File::options().write(true).open(file(1)).unwrap().set_len(100_000).unwrap();
 
     let problems = Summary::read(&folder).problems;
-    let expected = ["rank1.safetensors: is missing", "truncated", "norm.weight: has shape", "wkv.scale: has type"];
+    let expected = ["rank1.safetensors: is missing", "truncated", "norm.weight: has shape", "wkv.scale: has shape"];
     assert_eq!(problems.len(), expected.len(), "{problems:#?}");
     assert!(problems.iter().zip(expected).all(|(problem, words)| problem.to_string().contains(words)), "{problems:#?}");
 }

@@ -23,7 +23,7 @@ use module::Module;
 use order::Order;
 pub(crate) use order::mix;
 use pages::Pages;
-pub(crate) use pages::host_memory;
+pub use pages::host_memory;
 use std::collections::HashMap;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -36,7 +36,14 @@ const WORTH_SHARING: Duration = Duration::from_micros(200);
 
 pub(crate) fn info() -> Info {
     let name = format!("{} host", std::env::consts::ARCH);
-    Info { kind: Kind::Cpu, name, arch: None, multiprocessors: 4, max_shared_bytes: PORTABLE_SHARED_BYTES }
+    Info {
+        kind: Kind::Cpu,
+        name,
+        arch: None,
+        multiprocessors: 4,
+        max_shared_bytes: PORTABLE_SHARED_BYTES,
+        shares_host_memory: false,
+    }
 }
 
 pub(crate) fn describe_compiler() -> Result<String> {

@@ -20,7 +20,11 @@ pub struct Resources {
 
 /// `arch` is 90 for sm_90.
 pub fn compile_for(arch: u32, source: &Source, kernel: &Kernel) -> Result<Resources> {
-    let (nvrtc, files) = (Nvrtc::find()?, source.unit(kernel)?);
+    compile_with(Nvrtc::choose(arch, None)?, arch, source, kernel)
+}
+
+pub(super) fn compile_with(nvrtc: &Nvrtc, arch: u32, source: &Source, kernel: &Kernel) -> Result<Resources> {
+    let files = source.unit(kernel)?;
     let mut flags = vec![format!("--gpu-architecture=sm_{arch}")];
     flags.extend(
         ["--std=c++17", "--fmad=false", "-default-device", "-lineinfo", "--ptxas-options=-v"].map(String::from),

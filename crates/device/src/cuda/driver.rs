@@ -30,12 +30,12 @@ impl Driver {
     }
 
     fn load() -> Result<Self, String> {
-        let paths =
-            std::iter::once("libcuda.so.1".into()).chain(FOLDERS.map(|folder| format!("{folder}/libcuda.so.1")));
-        // SAFETY: this is NVIDIA's driver.
-        let library = paths.into_iter().find_map(|path: String| unsafe { libloading::Library::new(path) }.ok());
-        // Left loaded, so that cudarc finds it by name wherever it lies.
-        std::mem::forget(library.ok_or("NVIDIA's driver (libcuda.so.1) is not installed")?);
+        if !is_installed() {
+            return Err("NVIDIA's driver (libcuda.so.1) is not installed".into());
+        }
+        if let Some(stub) = stub_driver() {
+            return Err(stub);
+        }
         // SAFETY: the library is there, and these functions are in every version of it.
         unsafe {
             let version = output(|version| sys::cuDriverGetVersion(version)).map_err(describe)?;
@@ -68,6 +68,31 @@ impl Driver {
     }
 }
 
+fn is_installed() -> bool {
+    let paths = std::iter::once("libcuda.so.1".into()).chain(FOLDERS.map(|folder| format!("{folder}/libcuda.so.1")));
+    // SAFETY: this is NVIDIA's driver.
+    unsafe {
+        // Left loaded, so that cudarc finds it by name wherever it lies.
+        std::mem::forget(paths.into_iter().find_map(|path: String| libloading::Library::new(path).ok()));
+        sys::is_culib_present()
+    }
+}
+
+/// What to tell the user, if the loader finds the toolkit's link-time stub ahead of any real driver.
+pub fn stub_driver() -> Option<String> {
+    // SAFETY: the library is there, the function is in every version of it, and the loader keeps the file's name.
+    unsafe {
+        let function = is_installed()
+            .then(|| sys::culib().get::<unsafe extern "C" fn(*mut i32) -> CUresult>("cuDriverGetVersion"))?
+            .ok()?;
+        (function(&mut 0) == CUresult::CUDA_ERROR_STUB_LIBRARY).then_some(())?;
+        let mut found: libc::Dl_info = std::mem::zeroed();
+        let is_known = libc::dladdr(*function as *const _, &mut found) != 0;
+        let file = if is_known { CStr::from_ptr(found.dli_fname) } else { c"libcuda.so" }.to_string_lossy();
+        Some(format!("{file} is the CUDA toolkit's stub, not the driver: take its folder off the library path"))
+    }
+}
+
 fn query(ordinal: usize) -> Result<(CUdevice, Info), CUresult> {
     // SAFETY: the driver is initialised, and the name's buffer keeps its last NUL.
     unsafe {
@@ -84,6 +109,7 @@ fn query(ordinal: usize) -> Result<(CUdevice, Info), CUresult> {
             arch: Some((10 * major + minor) as u32),
             multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
             max_shared_bytes: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+            shares_host_memory: attribute(Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         };
         Ok((device, info))
     }

@@ -1,5 +1,6 @@
 //! Where NVRTC may be installed.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -18,7 +19,7 @@ const LIBRARY_FOLDERS: [&str; 8] = [
 /// Libraries to try, best first. `LAB_NVRTC`, a file or a folder, rules out all others.
 pub fn candidates() -> Vec<PathBuf> {
     if let Some(chosen) = chosen() {
-        return if chosen.is_file() { vec![chosen] } else { libraries_under(&chosen) };
+        return if chosen.is_file() { vec![chosen] } else { distinct(libraries_under(&chosen)) };
     }
     let mut roots: Vec<_> = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
     roots.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
@@ -32,7 +33,14 @@ pub fn candidates() -> Vec<PathBuf> {
         }
     }
     let by_name = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"].map(PathBuf::from);
-    roots.iter().flat_map(|root| libraries_under(root)).chain(by_name).collect()
+    distinct(roots.iter().flat_map(|root| libraries_under(root)).chain(by_name).collect())
+}
+
+/// A toolkit reaches one file by many links.
+fn distinct(mut libraries: Vec<PathBuf>) -> Vec<PathBuf> {
+    let mut seen = HashSet::new();
+    libraries.retain(|path| seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())));
+    libraries
 }
 
 pub fn chosen() -> Option<PathBuf> {

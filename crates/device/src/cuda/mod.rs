@@ -11,15 +11,22 @@ use crate::backend::{Backend, Call, Loaded, compile_all};
 use crate::{Error, Info, Kernel, Options, Result, Source};
 pub use cubin::{Resources, compile_for};
 use cudarc::driver::sys::{self, CUresult};
+pub use driver::stub_driver;
 use driver::{Driver, check, output};
 use nvrtc::Nvrtc;
 use staging::Staging;
 use std::{sync::Arc, time::Duration};
 
 const DEPENDENT_LAUNCH_SINCE_ARCH: u32 = 90;
+const HOST_RESERVE_BYTES: usize = 4 << 30;
 
 pub(crate) fn usable() -> bool {
-    Driver::find().and_then(|driver| driver.gpu(0)).is_ok() && Nvrtc::find().is_ok()
+    nvrtc_for(0).is_ok()
+}
+
+fn nvrtc_for(ordinal: usize) -> Result<&'static Nvrtc> {
+    let driver = Driver::find()?;
+    Nvrtc::choose(driver.gpu(ordinal)?.1.arch.unwrap_or_default(), Some(driver.version))
 }
 
 pub(crate) fn info(ordinal: usize) -> Result<Info> {
@@ -35,13 +42,23 @@ pub(crate) fn describe_driver() -> Result<String> {
     Driver::find().map(|found| format!("for CUDA {}", driver::version_name(found.version)))
 }
 
+/// The one that the first GPU would get; with no GPU, the first found.
 pub(crate) fn describe_nvrtc() -> Result<String> {
-    Nvrtc::find().map(Nvrtc::describe)
+    if info(0).is_ok() { nvrtc_for(0) } else { Nvrtc::first() }.map(Nvrtc::describe)
+}
+
+/// What a GPU that shares the host's memory may still take. Its driver counts the file cache as used, and would grant
+/// the last byte, at which such a machine hangs.
+fn spare_host_memory() -> usize {
+    let (available, total) = crate::host_memory();
+    available.saturating_sub(HOST_RESERVE_BYTES.min(total / 8))
 }
 
 pub(crate) struct Cuda {
     driver: Driver,
+    nvrtc: &'static Nvrtc,
     arch: u32,
+    shares_host_memory: bool,
     context: sys::CUcontext,
     stream: sys::CUstream,
     modules: Vec<launch::Module>,
@@ -60,7 +77,7 @@ impl Cuda {
     pub fn open(ordinal: usize, options: &Options) -> Result<(Self, Info)> {
         let driver = Driver::find()?;
         let (device, info) = driver.gpu(ordinal)?;
-        Nvrtc::find()?;
+        let nvrtc = nvrtc_for(ordinal)?;
         // SAFETY: the driver is initialised. The context is never released: making it again takes far longer than
         // the rest of opening a device.
         let start = || unsafe {
@@ -74,7 +91,9 @@ impl Cuda {
         let arch = info.arch.unwrap_or_default();
         let cuda = Self {
             driver,
+            nvrtc,
             arch,
+            shares_host_memory: info.shares_host_memory,
             context,
             stream,
             modules: Vec::new(),
@@ -123,8 +142,8 @@ impl Cuda {
 
 impl Backend for Cuda {
     fn load(&mut self, source: &Source, kernels: &[&Kernel]) -> Result<Vec<Loaded>> {
-        let arch = self.arch;
-        let compiled = compile_all(kernels, |kernel| compile_for(arch, source, kernel))?;
+        let (nvrtc, arch) = (self.nvrtc, self.arch);
+        let compiled = compile_all(kernels, |kernel| cubin::compile_with(nvrtc, arch, source, kernel))?;
         let load = |(kernel, compiled): (&&Kernel, _)| {
             self.with_context(format_args!("loading {kernel}"), |cuda| cuda.load_module(kernel, compiled))
         };
@@ -135,11 +154,14 @@ impl Backend for Cuda {
         let (mut free, mut total) = (0, 0);
         // SAFETY: it only writes the two sizes.
         self.with_context("measuring memory", |_| check(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }))?;
-        Ok((free, total))
+        Ok((if self.shares_host_memory { spare_host_memory().min(total) } else { free }, total))
     }
 
     fn alloc(&mut self, bytes: usize, guard: usize, poison: Option<u8>) -> Result<u64> {
         let whole = (bytes + 2 * guard).max(1);
+        if self.shares_host_memory && whole > spare_host_memory() {
+            return Err(Error::OutOfMemory { bytes });
+        }
         // SAFETY: it only writes the address.
         let start =
             self.with_context("allocating", |_| match unsafe { output(|start| sys::cuMemAlloc_v2(start, whole)) } {

@@ -1,11 +1,13 @@
 //! NVRTC, loaded by path. cudarc's bindings look only on the loader's path, and only for one major version.
 
+use super::driver::version_name;
 use super::locate;
 use crate::{Error, Kernel, Result};
 use libloading::Library;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
-use std::{collections::BTreeMap, ptr, sync::OnceLock};
+use std::sync::{LazyLock, OnceLock};
+use std::{collections::BTreeMap, ptr};
 
 type Program = *mut c_void;
 type Strings = *const *const c_char;
@@ -18,6 +20,7 @@ const COMPILATION_FAILED: c_int = 6;
 pub struct Nvrtc {
     pub path: PathBuf,
     pub version: (c_int, c_int),
+    arches: Vec<u32>,
     create: unsafe extern "C" fn(*mut Program, *const c_char, *const c_char, c_int, Strings, Strings) -> c_int,
     destroy: unsafe extern "C" fn(*mut Program) -> c_int,
     add_name: unsafe extern "C" fn(Program, *const c_char) -> c_int,
@@ -36,16 +39,42 @@ pub struct Output {
 }
 
 impl Nvrtc {
-    pub fn find() -> Result<&'static Self> {
-        static FOUND: OnceLock<Option<Nvrtc>> = OnceLock::new();
-        let found = FOUND.get_or_init(|| locate::candidates().iter().find_map(|path| Self::load(path).ok()));
-        found.as_ref().ok_or_else(|| {
-            Error::NoDevice(match locate::chosen() {
-                Some(path) => format!("LAB_NVRTC is {}, where there is no libnvrtc.so that loads", path.display()),
-                None => "NVRTC was not found: install the CUDA toolkit or `pip install nvidia-cuda-nvrtc`, \
-                         or set LAB_NVRTC to libnvrtc.so or its folder"
-                    .into(),
-            })
+    /// The first that knows the architecture, and whose code a driver of this version can load.
+    pub fn choose(arch: u32, driver: Option<i32>) -> Result<&'static Self> {
+        // A driver takes code from every toolkit up to its own major version.
+        let suits = |it: &&Self| it.arches.contains(&arch) && driver.is_none_or(|driver| it.version.0 <= driver / 1000);
+        Self::installed().find(suits).ok_or_else(|| {
+            let why_not = |it: &Self| match it.arches.contains(&arch) {
+                true => format!("{} is newer than the driver", it.describe()),
+                false => format!("{} does not know sm_{arch}", it.describe()),
+            };
+            let unsuitable: Vec<_> = Self::installed().map(why_not).collect();
+            if unsuitable.is_empty() {
+                return Self::not_found();
+            }
+            let wanted = driver.map_or("a later one".into(), |driver| format!("NVRTC {}", version_name(driver)));
+            Error::NoDevice(format!("no NVRTC suits: {}. Install {wanted}, or set LAB_NVRTC", unsuitable.join("; ")))
+        })
+    }
+
+    /// The best one, for no card in particular.
+    pub fn first() -> Result<&'static Self> {
+        Self::installed().next().ok_or_else(Self::not_found)
+    }
+
+    /// Each is loaded only once those before it have been passed over.
+    fn installed() -> impl Iterator<Item = &'static Self> {
+        static CANDIDATES: LazyLock<Vec<(PathBuf, OnceLock<Option<Nvrtc>>)>> =
+            LazyLock::new(|| locate::candidates().into_iter().map(|path| (path, OnceLock::new())).collect());
+        CANDIDATES.iter().filter_map(|(path, loaded)| loaded.get_or_init(|| Self::load(path).ok()).as_ref())
+    }
+
+    fn not_found() -> Error {
+        Error::NoDevice(match locate::chosen() {
+            Some(path) => format!("LAB_NVRTC is {}, where there is no libnvrtc.so that loads", path.display()),
+            None => "NVRTC was not found: install the CUDA toolkit or `pip install nvidia-cuda-nvrtc`, \
+                     or set LAB_NVRTC to libnvrtc.so or its folder"
+                .into(),
         })
     }
 
@@ -57,9 +86,14 @@ impl Nvrtc {
             let mut version = (0, 0);
             let get_version = library.get::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("nvrtcVersion")?;
             get_version(&mut version.0, &mut version.1);
+            let mut count = 0;
+            library.get::<unsafe extern "C" fn(*mut c_int) -> c_int>("nvrtcGetNumSupportedArchs")?(&mut count);
+            let mut arches = vec![0; count.max(0) as usize];
+            library.get::<unsafe extern "C" fn(*mut u32) -> c_int>("nvrtcGetSupportedArchs")?(arches.as_mut_ptr());
             Ok(Self {
                 path: path.into(),
                 version,
+                arches,
                 create: *library.get("nvrtcCreateProgram")?,
                 destroy: *library.get("nvrtcDestroyProgram")?,
                 add_name: *library.get("nvrtcAddNameExpression")?,

@@ -16,7 +16,7 @@ fn targets_parse_and_a_missing_gpu_is_an_error() {
     assert!("cuda:x".parse::<Target>().is_err());
     assert!(matches!(Device::open(Target::Cuda(999), source(KERNELS), logging()), Err(Error::NoDevice(_))));
     let auto = Device::open(Target::Auto, source(KERNELS), logging()).unwrap();
-    assert_eq!(auto.info().kind == Kind::Cuda, doctor().cuda_usable);
+    assert_eq!(Some(auto.info().kind), doctor().default);
 }
 
 #[test]

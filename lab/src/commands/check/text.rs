@@ -16,6 +16,7 @@ pub fn describe(summary: &Summary) -> String {
     if let Some((config, layout)) = summary.config.as_ref().zip(summary.layout) {
         let layout = match layout {
             Layout::Converter => "the converter's layout".into(),
+            Layout::Transformers => "experts under transformers' names".into(),
             Layout::RankSliced { ranks } => format!("rank-sliced with tp {ranks}"),
         };
         let (layers, hidden, experts) = (config.num_hidden_layers, config.hidden_size, config.n_routed_experts);

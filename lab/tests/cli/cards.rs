@@ -1,0 +1,107 @@
+//! Cards that share the host's memory, and the choice of NVRTC, against stand-in libraries.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::Command;
+
+use crate::models::{cut_down, with_model};
+use crate::sandbox::{Ran, Sandbox};
+
+/// A sandbox with a model, the driver in `driver`, and each NVRTC in a folder named by its version.
+fn machine(nvrtcs: &[(u32, u32, u32)]) -> Sandbox {
+    let sandbox = with_model(&cut_down(1));
+    let build = |source: &str, library: &str, flags: &str| {
+        sandbox.write(library, "");
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cards").join(source);
+        let mut compiler = Command::new("c++");
+        compiler.args(["-shared", "-fPIC", "-o"]).arg(sandbox.path(library)).arg(source);
+        Ran::from(compiler.args(flags.split_whitespace())).is(0, "");
+    };
+    build("driver.cpp", "driver/libcuda.so", "");
+    for (major, minor, newest) in nvrtcs {
+        let flags = format!("-DMAJOR={major} -DMINOR={minor} -DNEWEST={newest}");
+        build("nvrtc.cpp", &format!("{major}.{minor}/lib/libnvrtc.so.{major}"), &flags);
+    }
+    sandbox
+}
+
+/// Variables are given as `NAME=value`, where `@` stands for the sandbox.
+fn lab(sandbox: &Sandbox, variables: &str, words: &str) -> Ran {
+    let mut command = sandbox.command(words);
+    command.env("LD_LIBRARY_PATH", sandbox.path("driver")).env_remove("LAB_NVRTC");
+    for (name, value) in variables.split_whitespace().filter_map(|it| it.split_once('=')) {
+        command.env(name, value.replace('@', sandbox.path("").to_str().unwrap()));
+    }
+    Ran::from(&mut command)
+}
+
+#[test]
+fn nvrtc_is_the_first_that_knows_the_card_and_suits_the_driver() {
+    let sandbox = machine(&[(12, 4, 90), (13, 0, 121), (12, 9, 121)]);
+    let installed = "CUDA_HOME=@12.4 CUDA_PATH=@13.0 CONDA_PREFIX=@12.9";
+    lab(&sandbox, installed, "doctor").is(0, "13.0 at").is(0, "Kernels run on the cuda device.");
+    lab(&sandbox, &format!("{installed} STAND_IN_VERSION=12090"), "doctor").is(0, "12.9 at");
+    let run = "run model --prompt A --device cuda";
+    lab(&sandbox, "LAB_NVRTC=@12.4", run).is(1, "does not know sm_121");
+    lab(&sandbox, "LAB_NVRTC=@13.0 STAND_IN_VERSION=12090", run).is(1, "newer than the driver. Install NVRTC 12.9");
+}
+
+#[test]
+fn doctor_says_that_kernels_run_only_once_one_has() {
+    let sandbox = machine(&[(13, 0, 121)]);
+    for (fault, cause) in [("STAND_IN_LOAD_ERROR=200", "CUDA error 200"), ("STAND_IN_IDLE=1", "result is wrong")] {
+        lab(&sandbox, &format!("LAB_NVRTC=@13.0 {fault}"), "doctor").is(1, cause).is(1, "do not run on the GPU");
+    }
+}
+
+#[test]
+fn a_stub_driver_is_named() {
+    let sandbox = machine(&[]);
+    for (words, exit) in [("doctor", 0), ("check model --headers-only", 0), ("check model --device cuda", 1)] {
+        lab(&sandbox, "STAND_IN_STUB=1", words).is(exit, "driver/libcuda.so is the CUDA toolkit's stub");
+    }
+}
+
+#[test]
+fn a_card_that_shares_memory_counts_the_file_cache_as_free_and_leaves_a_reserve() {
+    let sandbox = machine(&[(13, 0, 121)]);
+    let check = "check model --headers-only --json --context 256 --tokens 1";
+    lab(&sandbox, "LAB_NVRTC=@13.0 STAND_IN_INTEGRATED=0", check).is(1, "too little device memory");
+    // Other tests take and free memory meanwhile, so one reading that shows the reserve is enough.
+    let shows_reserve = |_| {
+        let memory = &lab(&sandbox, "LAB_NVRTC=@13.0", check).is(0, "").json()["checkpoint"]["memory"];
+        let (available, total) = exl3_device::host_memory();
+        let (reserve, left) = ((total / 8).min(4 << 30) as f64, available as f64 - memory["free"].as_f64().unwrap());
+        memory["fits"] == true && (left / reserve - 1.0).abs() < 0.25
+    };
+    assert!((0..10).any(shows_reserve));
+}
+
+/// The share of the file that is in the system's cache.
+fn cached(file: &File) -> f64 {
+    // SAFETY: nothing writes the file, and `pages` has a byte for each page of the map.
+    unsafe {
+        let map = memmap2::Mmap::map(file).unwrap();
+        let mut pages = vec![0; map.len().div_ceil(libc::sysconf(libc::_SC_PAGESIZE) as usize)];
+        assert_eq!(libc::mincore(map.as_ptr().cast_mut().cast(), map.len(), pages.as_mut_ptr()), 0);
+        pages.iter().filter(|&page| page & 1 == 1).count() as f64 / pages.len() as f64
+    }
+}
+
+#[test]
+fn uploaded_weights_leave_the_file_cache_only_where_memory_is_shared() {
+    // The usual temporary folder may be in memory, where a file is nothing but its cache.
+    let (sandbox, folder) = (machine(&[(13, 0, 121)]), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let shard = cut_down(1).write(folder.path()).join("model.safetensors");
+    let file = File::open(&shard).unwrap();
+    file.sync_all().unwrap();
+    let cached_after_run = |variables: &str| {
+        fs::read(&shard).unwrap();
+        let words = format!("run {} --prompt A --max-tokens 1 --device cuda", folder.path().display());
+        lab(&sandbox, &format!("LAB_NVRTC=@13.0 STAND_IN_FREE_MIB=1000 {variables}"), &words).is(0, "");
+        cached(&file)
+    };
+    assert!(cached_after_run("STAND_IN_INTEGRATED=0") > 0.9);
+    let left = cached_after_run("");
+    assert!(left < 0.2, "{left} of the shard is still cached");
+}
