@@ -6,7 +6,7 @@ use tree_sitter::Node;
 
 use super::fault::Fault;
 use super::precision::computed_variable;
-use super::syntax::{Syntax, is_ordering, is_unused, operand, plain_name};
+use super::syntax::{Syntax, is_ordering, operand, plain_name};
 use super::types::{Types, is_integer};
 
 /// A kind of value, with sizes that real use exceeds and a small test does not.
@@ -103,7 +103,7 @@ fn is_reduced(value: Node<'_>) -> bool {
 
 fn cut_store<'c>(store: Node<'_>, code: &'c str, types: &Types<'c>) -> Option<Fault> {
     let place = store.field("left").filter(|it| it.kind() == "subscript_expression" && store.operator() == "=")?;
-    let value = store.field("right").filter(|it| it.kind() != "number_literal" && is_unused(store))?;
+    let value = store.field("right").filter(|it| !matches!(it.kind(), "number_literal" | "assignment_expression"))?;
     let quantity = Quantity::named_by(place.field("argument")?, code)?;
     is_integer(types.held_by(place, code)?).then(|| quantity.cut(value, code))
 }

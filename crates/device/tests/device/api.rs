@@ -1,7 +1,7 @@
 //! Buffers, graphs, the log and compilation, on the cpu device.
 
 use crate::*;
-use exl3_device::{ARCHES, Error, Event, Kind, compile_for, doctor};
+use exl3_device::{ARCHES, Error, Event, compile_for, doctor};
 
 fn logging() -> Options {
     Options { log: true, ..Options::default() }
