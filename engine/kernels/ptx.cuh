@@ -262,11 +262,10 @@ __device__ __forceinline__ float4 load_fresh(const float4* global) {
 #endif
 }
 
+// A hint. Whatever the address, it changes no result.
 __device__ __forceinline__ void prefetch_l2(const void* global) {
 #ifdef __CUDA_ARCH__
     asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
-#else
-    cpu::note(cpu::PREFETCH, global);
 #endif
 }
 
@@ -284,7 +283,9 @@ __device__ __forceinline__ void wait_for_previous_kernel() {
 
 // Lets the next kernel start once every block has called this or ended. It still waits for this one's results.
 __device__ __forceinline__ void release_next_kernel() {
-#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#ifndef __CUDA_ARCH__
+    cpu::note(cpu::RELEASE_NEXT_KERNEL);
+#elif __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.launch_dependents;");
 #endif
 }

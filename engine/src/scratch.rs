@@ -83,6 +83,9 @@ impl Memory {
             Some((arena, start)) => (arena, Some(start)),
             None => (stock.take_spare(bytes).map_or_else(|| device.alloc(bytes).map(Arc::new), Ok)?, None),
         };
+        if stock.needed.is_none() {
+            buffer.discard(part.unwrap_or(0)..part.unwrap_or(0) + bytes)?;
+        }
         Ok(Scratch { buffer, part, memory: self.clone(), rows, width, element: PhantomData })
     }
 }

@@ -45,6 +45,9 @@ pub(crate) trait Backend: Send {
     }
     fn drop_graph(&mut self, _graph: u64) {}
     fn synchronize(&mut self) -> Result<()>;
+    /// These two only inform the checks.
+    fn make_constant(&mut self, _address: u64) {}
+    fn discard(&mut self, _address: u64, _bytes: usize) {}
     /// Every timer is stopped once.
     fn start_timer(&mut self) -> Result<u64>;
     fn stop_timer(&mut self, timer: u64) -> Result<Duration>;
@@ -82,14 +85,4 @@ pub(crate) fn compile_all<T: Send>(
 
 pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-/// Hashes the sections of an ELF image that `wanted` picks by name. Shared memory has a size but no contents.
-pub(crate) fn hash_sections(image: &object::File, wanted: impl Fn(&str) -> bool) -> u64 {
-    use object::{Object, ObjectSection};
-    let mut hasher = blake3::Hasher::new();
-    for section in image.sections().filter(|section| section.name().is_ok_and(&wanted)) {
-        hasher.update(&section.size().to_le_bytes()).update(section.data().unwrap_or_default());
-    }
-    bytemuck::pod_read_unaligned(&hasher.finalize().as_bytes()[..8])
 }

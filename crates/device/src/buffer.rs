@@ -125,6 +125,19 @@ impl<T: Pod> Buffer<T> {
         self.device.stream().backend_for(Event::Copy { bytes })?.copy(to, from, bytes)
     }
 
+    /// Promises that no kernel will write it, as of weights. Kernels may then read it before they wait for their predecessor.
+    pub fn into_constant(self) -> Self {
+        self.device.stream().annotated().make_constant(self.ptr.0);
+        self
+    }
+
+    /// Says that these elements are of no more use. To the checks, they are unwritten again.
+    pub fn discard(&self, range: Range<usize>) -> Result<()> {
+        let (address, bytes) = self.span(range)?;
+        self.device.stream().annotated().discard(address, bytes);
+        Ok(())
+    }
+
     pub(crate) fn span(&self, range: Range<usize>) -> Result<(u64, usize)> {
         if range.start > range.end || range.end > self.len {
             return Err(Error::Invalid(format!("elements {range:?} are not within a buffer of {}", self.len)));

@@ -4,9 +4,8 @@
 
 use crate::{Error, Result};
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{
     env,
@@ -108,32 +107,28 @@ fn scratch_in(parent: &Path) -> Result<tempfile::TempDir> {
     fs::create_dir_all(parent).and_then(|()| tempfile::tempdir_in(parent)).map_err(|error| Error::io(parent, error))
 }
 
-/// Where compiled kernels are kept: under the first writable one of `LAB_CACHE`, the user's cache folder
-/// and a private temporary folder. Deleting it loses nothing but time.
-pub fn dir() -> Result<&'static Path> {
-    static DIR: OnceLock<Option<PathBuf>> = OnceLock::new();
-    let found = DIR.get_or_init(|| {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let user = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        let chosen = variable("LAB_CACHE").or_else(|| Some(user?.join("exl3-lab")));
-        chosen.and_then(writable).or_else(|| writable(private_temp_dir()?))
-    });
-    found.as_deref().ok_or_else(|| Error::System("no writable folder for compiled kernels: set LAB_CACHE".into()))
+/// The folder of this name in the lab's cache, which is `LAB_CACHE`, or else `exl3-lab` in the user's cache folder. It is
+/// made if it is missing. Deleting it loses nothing but time.
+pub fn cache_folder(name: &str) -> Result<PathBuf> {
+    let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let user = variable("XDG_CACHE_HOME").filter(|path| path.is_absolute());
+    let user = user.or_else(|| Some(env::home_dir()?.join(".cache")));
+    let root = variable("LAB_CACHE").or_else(|| Some(user?.join("exl3-lab")));
+    let folder =
+        root.ok_or_else(|| Error::System("there is no home folder for the cache: set LAB_CACHE".into()))?.join(name);
+    let writable = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
+    writable.and_then(|_| std::path::absolute(&folder)).map_err(|error| {
+        Error::System(format!(
+            "cannot write to the cache in {}: {error}. Set LAB_CACHE to another folder",
+            folder.display()
+        ))
+    })
 }
 
-fn writable(root: PathBuf) -> Option<PathBuf> {
-    let dir = std::path::absolute(root.join("compiled-kernels")).ok()?;
-    fs::create_dir_all(&dir).and_then(|()| tempfile::tempfile_in(&dir)).ok().map(|_| dir)
-}
-
-/// Entries are loaded as code, so a folder that someone else could write to will not do.
-fn private_temp_dir() -> Option<PathBuf> {
-    // SAFETY: takes no arguments and cannot fail.
-    let user = unsafe { libc::geteuid() };
-    let dir = env::temp_dir().join(format!("exl3-lab-cache-{user}"));
-    let _ = DirBuilder::new().mode(0o700).create(&dir);
-    let metadata = fs::symlink_metadata(&dir).ok()?;
-    (metadata.is_dir() && metadata.uid() == user && metadata.mode() & 0o022 == 0).then_some(dir)
+/// Where compiled kernels are kept.
+pub(crate) fn dir() -> Result<&'static Path> {
+    static DIR: OnceLock<Result<PathBuf>> = OnceLock::new();
+    DIR.get_or_init(|| cache_folder("compiled-kernels")).as_deref().map_err(Error::clone)
 }
 
 #[cfg(test)]

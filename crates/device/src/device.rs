@@ -79,6 +79,11 @@ impl Device {
         Ok(buffer)
     }
 
+    /// See [`Buffer::into_constant`].
+    pub fn upload_constant<T: Pod>(&self, values: &[T]) -> Result<Buffer<T>> {
+        self.upload(values).map(Buffer::into_constant)
+    }
+
     /// Compiles kernels in parallel. Otherwise each is compiled at its first launch.
     pub fn prepare(&self, kernels: &[Kernel]) -> Result<()> {
         self.stream().prepare(kernels)

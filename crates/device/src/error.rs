@@ -1,6 +1,7 @@
 //! The ways a device can fail, kept apart because a gate reports each under its own reason.
 
 use crate::Kernel;
+use exl3_checker::{Kind, ShadowTooLarge};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,21 +36,23 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn found(kind: Kind, what: String) -> Self {
+        match kind {
+            Kind::Race => Self::Race(what),
+            Kind::Uninit => Self::Uninit(what),
+            Kind::Fault => Self::Fault(what),
+            Kind::Undefined => Self::Undefined(what),
+            Kind::Deadlock => Self::Deadlock(what),
+        }
+    }
+
     pub(crate) fn io(path: &std::path::Path, error: impl std::fmt::Display) -> Self {
         Self::System(format!("{}: {error}", path.display()))
     }
 }
 
-/// What a thread did wrong on the cpu device, before it is known where.
-pub(crate) struct Violation {
-    pub kind: fn(String) -> Error,
-    pub what: String,
-}
-
-impl Violation {
-    /// Boxed, so that the checks' common result fits a register.
-    #[cold]
-    pub fn new(kind: fn(String) -> Error, what: impl Into<String>) -> Box<Self> {
-        Box::new(Self { kind, what: what.into() })
+impl From<ShadowTooLarge> for Error {
+    fn from(ShadowTooLarge { bytes }: ShadowTooLarge) -> Self {
+        Self::OutOfMemory { bytes }
     }
 }

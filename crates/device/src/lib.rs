@@ -9,6 +9,7 @@ mod arch;
 mod backend;
 mod buffer;
 mod cache;
+mod code_hash;
 mod conformance;
 mod cpu;
 mod cuda;
@@ -23,7 +24,8 @@ mod stream;
 
 pub use arch::{ARCHES, Limits};
 pub use buffer::{Buffer, Ptr};
-pub use cache::dir as cache_dir;
+pub use cache::cache_folder;
+pub use code_hash::code_hash;
 pub use conformance::{Comparison, Conformance, compile_probes, conformance};
 pub use cpu::host_memory;
 pub use cuda::{Resources, compile_for, stub_driver};

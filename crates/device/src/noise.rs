@@ -1,6 +1,6 @@
 //! Random words made on the device, for benchmarks of models that would take minutes to send.
 
-use crate::{Buffer, Kernel, Launch, Result, Source, cpu};
+use crate::{Buffer, Kernel, Launch, Result, Source};
 use std::ops::Range;
 
 const FILE: &str = "device-noise.cu";
@@ -18,7 +18,7 @@ impl Buffer<u32> {
         let launch = Launch { grid: [blocks, 1, 1], block: 256, shared_bytes: 0 };
         // The kernel takes no part in dependent launch, so nothing may overlap it.
         device.synchronize()?;
-        device.launch(&Kernel::new(FILE, "noise"), launch, &[address, bytes as u64 / 4, cpu::mix(seed)])?;
+        device.launch(&Kernel::new(FILE, "noise"), launch, &[address, bytes as u64 / 4, exl3_checker::mix(seed)])?;
         device.synchronize()
     }
 }

@@ -49,7 +49,8 @@ impl fmt::Display for Target {
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
-    /// cpu: look for races, unwritten memory, overruns and undefined behaviour. Blocks then run one at a time.
+    /// cpu: look for races, unwritten memory, overruns, undefined behaviour, and results that depend on the order of
+    /// blocks. Blocks then run one at a time.
     pub checks: bool,
     /// Fill fresh buffers with this byte, and fence them with guard bands. 0xFF is NaN in f16 and f32.
     pub poison: Option<u8>,

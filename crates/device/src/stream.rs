@@ -141,6 +141,11 @@ impl Stream {
         self.backend()
     }
 
+    /// The backend, for telling it about memory, which is neither work nor an event.
+    pub fn annotated(&mut self) -> &mut dyn Backend {
+        self.backend.as_mut()
+    }
+
     pub fn drop_graph(&mut self, graph: u64) {
         self.backend.drop_graph(graph);
     }

@@ -63,7 +63,7 @@ impl<T: Pod> Vectors<T> {
     }
 
     fn upload(self, device: &Device) -> Result<Option<Buffer<T>>> {
-        Ok(if self.0.is_empty() { None } else { Some(device.upload(&self.0)?) })
+        Ok(if self.0.is_empty() { None } else { Some(device.upload_constant(&self.0)?) })
     }
 }
 
@@ -147,7 +147,7 @@ impl Matrices {
             });
             first_word += stored.words();
         }
-        Ok((Self { words, _scales: scales, _biases: biases }, descriptors))
+        Ok((Self { words: words.into_constant(), _scales: scales, _biases: biases }, descriptors))
     }
 
     /// Of the packed weights alone.

@@ -83,7 +83,7 @@ pub(crate) fn merge_kernel() -> Kernel {
 
 impl Attend {
     pub fn load(device: &Device, sinks: &Tensor, window_size: usize) -> Result<Self> {
-        Ok(Self { sinks: device.upload(&sinks.to_f32())?, window_size })
+        Ok(Self { sinks: device.upload_constant(&sinks.to_f32())?, window_size })
     }
 
     pub fn heads(&self) -> usize {

@@ -54,7 +54,8 @@ impl Compressors {
     pub fn load(device: &Device, compressors: &[&Compressor], epsilon: f32) -> Result<Self> {
         let (mut weights, mut offset) = (Vec::new(), 0);
         for compressor in compressors {
-            let (ape, norm) = (device.upload(&compressor.ape.to_f32())?, device.upload(&compressor.norm.to_f32())?);
+            let (ape, norm) =
+                (device.upload_constant(&compressor.ape.to_f32())?, device.upload_constant(&compressor.norm.to_f32())?);
             weights.push(Weights { ape, norm, offset });
             offset += 2 * compressor.wkv.outputs;
         }

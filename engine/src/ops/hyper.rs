@@ -79,9 +79,9 @@ impl HyperConnection {
             bases.iter().enumerate().map(|(mix, &base)| [scales[(mix / STREAMS).min(2)], base]).collect();
         affine.resize(32, [0.0; 2]);
         Ok(Self {
-            function: device.upload(&function)?,
-            affine: device.upload(&affine)?,
-            norm: device.upload(&norm)?,
+            function: device.upload_constant(&function)?,
+            affine: device.upload_constant(&affine)?,
+            norm: device.upload_constant(&norm)?,
             is_head: bases.len() == STREAMS,
             sinkhorn_rounds: config.hc_sinkhorn_iters as u32,
             norm_epsilon: config.rms_norm_eps as f32,

@@ -93,8 +93,8 @@ impl Linears {
         let first_panels: Vec<Panel> = panels.iter().copied().filter(|panel| panel.index == 0).collect();
         Ok(Self {
             matrices,
-            panels: device.upload(&panels)?,
-            first_panels: device.upload(&first_panels)?,
+            panels: device.upload_constant(&panels)?,
+            first_panels: device.upload_constant(&first_panels)?,
             formats: Format::type_list(stored.iter().map(Stored::format)),
             groups: stored[0].groups(),
             outputs: outputs as usize,

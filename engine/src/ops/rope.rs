@@ -28,7 +28,7 @@ impl Rope {
         };
         let fixed: Vec<u64> =
             (0..ROPE_WIDTH / 2).map(|pair| ((frequency(pair) / TAU).fract() * 2f64.powi(64)) as u64).collect();
-        Ok(Self(device.upload(&fixed)?))
+        Ok(Self(device.upload_constant(&fixed)?))
     }
 
     pub(crate) fn ptr(&self) -> Ptr<u64> {

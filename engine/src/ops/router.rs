@@ -48,10 +48,10 @@ pub(crate) fn kernel() -> Kernel {
 impl Router {
     pub fn load(device: &Device, moe: &Moe) -> Result<Self> {
         let (bias, table) = match &moe.choice {
-            Choice::Bias(bias) => (Some(device.upload(&bias.to_f32())?), None),
+            Choice::Bias(bias) => (Some(device.upload_constant(&bias.to_f32())?), None),
             Choice::Hash(table) => {
                 let ids: Vec<u32> = table.to_vec::<i64>().into_iter().map(|id| id as u32).collect();
-                (None, Some(device.upload(&ids)?))
+                (None, Some(device.upload_constant(&ids)?))
             }
         };
         let gate = Linears::load(device, &[&moe.gate])?;

@@ -1,6 +1,6 @@
 //! The probes' seeded inputs, and the rules by which their outputs are compared.
 
-use crate::cpu::mix;
+use exl3_checker::mix;
 use half::f16;
 
 /// How to draw a lane's twelve words.

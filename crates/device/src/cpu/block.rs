@@ -1,13 +1,13 @@
 //! Runs one block: each warp in turn up to the next barrier, and within it each lane up to the next warp operation.
 
-use super::abi::{Block, Context, Exchange, Marks, WARP, meeting};
+use super::abi::{Block, Context, Marks};
 use super::checks::Checks;
-use super::order::{Order, mix};
 use super::thread::{self, Stacks};
-use super::{module::Module, pages::Pages, warp};
+use super::{module::Module, pages::Pages};
 use crate::arch::PORTABLE_SHARED_BYTES;
-use crate::error::{Error, Result, Violation};
-use crate::{Launch, backend::Call};
+use crate::{Error, Launch, Result, backend::Call};
+use exl3_checker::warp::{self, Exchange, meeting};
+use exl3_checker::{Checker, Finding, Kind, Order, WARP, mix};
 use std::{cell::RefCell, ops::Range};
 
 /// Room on either side of dynamic shared memory, so that an overrun finds nothing else there.
@@ -15,7 +15,7 @@ const MARGIN_BYTES: usize = 256 * 1024;
 
 /// Why a block was abandoned.
 pub struct Stop {
-    pub violation: Box<Violation>,
+    pub finding: Box<Finding>,
     pub thread: usize,
     /// A return address in the kernel, or zero.
     pub caller: usize,
@@ -84,7 +84,7 @@ impl Worker {
             note: thread::note,
             fail: thread::fail,
             checks: checks.map_or(std::ptr::null_mut(), |checks| {
-                checks.begin_block(index);
+                checks.checker.begin_block(index);
                 checks
             }),
             stop: None,
@@ -96,12 +96,12 @@ impl Worker {
         let mut scheduler =
             Scheduler { module: job.module, stacks: &self.stacks, block, exchanges, live: [u32::MAX; WARP] };
         let outcome = scheduler.run(threads as usize / WARP, mix(job.seed) ^ number);
-        outcome.map_err(|Stop { violation, thread, caller }| {
+        outcome.map_err(|Stop { finding, thread, caller }| {
             let at = job.module.source_lines(caller).map(|lines| format!(", at {lines}")).unwrap_or_default();
-            (violation.kind)(format!(
-                "{}: block {index:?}, thread {thread} {}{at}",
-                job.call.code.kernel, violation.what
-            ))
+            Error::found(
+                finding.kind,
+                format!("{}: block {index:?}, thread {thread} {}{at}", job.call.code.kernel, finding.what),
+            )
         })
     }
 }
@@ -142,8 +142,8 @@ impl Scheduler<'_> {
                 let any = (0..warps).any(|index| warp::ballot(self.live[index], self.exchange(index)) != 0);
                 (0..warps).for_each(|index| self.exchange(index).output[0] = [any.into(); WARP]);
             }
-            if let Some(checks) = self.checks() {
-                checks.barrier();
+            if let Some(checker) = self.checker() {
+                checker.barrier();
             }
         }
     }
@@ -167,13 +167,13 @@ impl Scheduler<'_> {
             if matches!(meeting & 0xff, meeting::BARRIER | meeting::BARRIER_OR) {
                 return Ok(Some(waiting));
             }
-            warp::perform(meeting, live, self.exchange(index)).map_err(|violation| Stop {
-                violation,
+            warp::perform(meeting, live, self.exchange(index)).map_err(|finding| Stop {
+                finding,
                 thread,
                 caller: 0,
             })?;
-            if let Some(checks) = self.checks() {
-                checks.warp_meeting(index, meeting == meeting::SYNC_WARP);
+            if let Some(checker) = self.checker() {
+                checker.warp_meeting(index, meeting == meeting::SYNC_WARP);
             }
         }
         Ok(None)
@@ -220,9 +220,9 @@ impl Scheduler<'_> {
         unsafe { &mut *self.exchanges.add(warp) }
     }
 
-    fn checks(&mut self) -> Option<&mut Checks> {
+    fn checker(&mut self) -> Option<&mut Checker> {
         // SAFETY: no thread can run while `self` is borrowed.
-        unsafe { (*self.block).checks.as_mut() }
+        unsafe { (*self.block).checks.as_mut() }.map(|checks| &mut checks.checker)
     }
 }
 
@@ -230,5 +230,5 @@ impl Scheduler<'_> {
 fn deadlock(first: Waiting, next: Waiting) -> Stop {
     let (here, there) = (meeting::name(next.meeting), meeting::name(first.meeting));
     let what = format!("waits at {here} that thread {} never reaches: it waits at {there} elsewhere", first.thread);
-    Stop { violation: Violation::new(Error::Deadlock, what), thread: next.thread, caller: 0 }
+    Stop { finding: Finding::new(Kind::Deadlock, what), thread: next.thread, caller: 0 }
 }

@@ -80,7 +80,7 @@ impl Compiler {
             (true, false) => format!("{CHECK_FLAGS} {GCC_CHECK_FLAGS}"),
             (true, true) => format!("{CHECK_FLAGS} {CLANG_CHECK_FLAGS}"),
         };
-        let vector = if super::mma::has_avx2() { "-mavx2 -mfma -mf16c" } else { "" };
+        let vector = if exl3_checker::mma::has_avx2() { "-mavx2 -mfma -mf16c" } else { "" };
         format!(
             "{FLAGS} {mode} {SWITCH_FLAGS} {vector} -DCPU_STACK_BYTES={STACK_BYTES} -DCPU_STACK_STAGGER={STACK_STAGGER}"
         )

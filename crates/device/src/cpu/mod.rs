@@ -5,12 +5,10 @@ mod abi;
 mod block;
 mod checks;
 mod compiler;
-mod mma;
+mod journal;
 mod module;
-mod order;
 mod pages;
 mod thread;
-mod warp;
 
 use crate::arch::{MAX_STATIC_SHARED_BYTES, PORTABLE_SHARED_BYTES};
 use crate::backend::{Backend, Call, Loaded, compile_all, cores};
@@ -19,9 +17,8 @@ use abi::Marks;
 use block::{Job, Worker};
 use checks::Checks;
 use compiler::Compiler;
+use exl3_checker::Order;
 use module::Module;
-use order::Order;
-pub(crate) use order::mix;
 use pages::Pages;
 pub use pages::host_memory;
 use std::collections::HashMap;
@@ -117,19 +114,6 @@ impl Cpu {
     }
 }
 
-fn run_checked(checks: &mut Checks, job: &Job, blocks: u64) -> Result<()> {
-    let order = Order::new(job.seed, blocks);
-    Worker::with(|worker| {
-        let (shared, params) = (worker.shared_memory(job), job.params.as_ptr() as usize);
-        let constants = [params..params + job.call.params.len(), job.module.image.clone()];
-        checks.begin_launch(job.call.launch.block as usize, &shared, constants)?;
-        let outcome = (0..blocks).try_for_each(|position| worker.run(job, order.at(position), Some(checks)));
-        let ending = checks.end_launch();
-        outcome?;
-        ending.map_err(|violation| (violation.kind)(format!("{}: {}", job.call.code.kernel, violation.what)))
-    })
-}
-
 impl Backend for Cpu {
     fn load(&mut self, source: &Source, kernels: &[&Kernel]) -> Result<Vec<Loaded>> {
         let (compiler, checks) = (self.compiler, self.checks.is_some());
@@ -160,7 +144,7 @@ impl Backend for Cpu {
             unsafe { ((address - guard) as *mut u8).write_bytes(poison, bytes + 2 * guard) }
         }
         if let Some(checks) = &mut self.checks {
-            checks.memory.add_buffer(address..address + bytes)?;
+            checks.checker.add_buffer(address..address + bytes)?;
         }
         self.buffers.insert(address as u64, pages);
         Ok(address as u64)
@@ -169,7 +153,7 @@ impl Backend for Cpu {
     fn free(&mut self, address: u64, _guard: usize) {
         self.buffers.remove(&address);
         if let Some(checks) = &mut self.checks {
-            checks.remove_buffer(address as usize);
+            checks.checker.remove_buffer(address as usize);
         }
     }
 
@@ -177,7 +161,7 @@ impl Backend for Cpu {
         // SAFETY: the range lies in a live buffer, to which no reference exists.
         unsafe { (address as *mut u8).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
         if let Some(checks) = &mut self.checks {
-            checks.memory.host_wrote(address as usize, bytes.len());
+            checks.checker.host_wrote(address as usize, bytes.len());
         }
         Ok(())
     }
@@ -192,7 +176,7 @@ impl Backend for Cpu {
         // SAFETY: the range lies in a live buffer, to which no reference exists.
         unsafe { (address as *mut u8).write_bytes(value, bytes) }
         if let Some(checks) = &mut self.checks {
-            checks.memory.host_wrote(address as usize, bytes);
+            checks.checker.host_wrote(address as usize, bytes);
         }
         Ok(())
     }
@@ -201,7 +185,7 @@ impl Backend for Cpu {
         // SAFETY: both ranges lie in live buffers, to which no reference exists.
         unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) }
         if let Some(checks) = &mut self.checks {
-            checks.memory.host_copied(to as usize, from as usize, bytes);
+            checks.checker.host_copied(to as usize, from as usize, bytes);
         }
         Ok(())
     }
@@ -220,7 +204,7 @@ impl Backend for Cpu {
         };
         let blocks = call.launch.grid.into_iter().map(u64::from).product();
         if let Some(checks) = &mut self.checks {
-            return run_checked(checks, &job, blocks);
+            return checks.run(&job, blocks);
         }
         self.modules[call.code.module].1 = self.run_unchecked(&job, blocks, *block_time)?;
         Ok(())
@@ -235,7 +219,19 @@ impl Backend for Cpu {
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        self.checks.as_mut().map_or(Ok(()), Checks::host_synchronized)
+        Ok(())
+    }
+
+    fn make_constant(&mut self, address: u64) {
+        if let Some(checks) = &mut self.checks {
+            checks.checker.make_constant(address as usize);
+        }
+    }
+
+    fn discard(&mut self, address: u64, bytes: usize) {
+        if let Some(checks) = &mut self.checks {
+            checks.checker.discard(address as usize, bytes);
+        }
     }
 
     fn set_variant(&mut self, variant: u32) -> Result<()> {

@@ -1,7 +1,7 @@
 //! A compiled kernel loaded into this process, with the layout of its `__shared__` arrays.
 
 use super::{abi::Context, compiler::MAIN_FILE};
-use crate::{Error, Result, backend::hash_sections, cache};
+use crate::{Error, Result, cache, code_hash};
 use libloading::Library;
 use object::{Object, ObjectSegment, ObjectSymbol, SymbolKind};
 use std::{ops::Range, path::PathBuf, process::Command};
@@ -54,7 +54,7 @@ impl Module {
             switch,
             param_bytes,
             // UBSan keeps its line numbers in `.data`.
-            code_hash: hash_sections(&elf, |name| matches!(name, ".text" | ".rodata" | ".tbss" | ".dynstr")),
+            code_hash: code_hash(&compiled.image, |name| matches!(name, ".text" | ".rodata" | ".tbss" | ".dynstr")),
             image: base..base + end as usize,
             shared,
             anchor_address,

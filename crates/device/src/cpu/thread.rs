@@ -1,9 +1,10 @@
 //! The stacks of CUDA threads, and the host functions that the threads call. `shim/switch.h` switches between them.
 
-use super::abi::{Block, Context, Exchange, Failure, Note, STACK_BYTES, STACK_STAGGER, Thread, WARP};
+use super::abi::{Block, Context, Failure, STACK_BYTES, STACK_STAGGER, Thread};
 use super::{block::Stop, pages::Pages};
+use crate::Result;
 use crate::arch::MAX_BLOCK_THREADS;
-use crate::error::{Error, Result, Violation};
+use exl3_checker::{Finding, Kind, Note, WARP, warp::Exchange};
 use std::ffi::{CStr, c_char};
 
 /// What a call would have pushed, which a function's first instruction expects to find.
@@ -42,20 +43,20 @@ pub unsafe extern "C" fn note(thread: *mut Thread, note: Note, address: usize, a
     // SAFETY: only kernels built for the checks call this, with their own record, and one thread runs at a time.
     unsafe {
         let (block, thread) = ((*thread).block, (*thread).index as usize);
-        let Err(violation) = (*(*block).checks).note(thread, note, address, amount) else { return true };
-        (*block).stop = Some(Stop { violation, thread, caller });
+        let Err(finding) = (*(*block).checks).note(thread, note, address, amount) else { return true };
+        (*block).stop = Some(Stop { finding, thread, caller });
         false
     }
 }
 
 pub unsafe extern "C" fn fail(thread: *mut Thread, failure: Failure, what: *const c_char, caller: usize) {
     let kind = match failure {
-        Failure::Fault => Error::Fault,
-        Failure::Undefined => Error::Undefined,
+        Failure::Fault => Kind::Fault,
+        Failure::Undefined => Kind::Undefined,
     };
     // SAFETY: the shim passes its own record and a string literal.
     unsafe {
-        let violation = Violation::new(kind, CStr::from_ptr(what).to_string_lossy());
-        (*(*thread).block).stop = Some(Stop { violation, thread: (*thread).index as usize, caller });
+        let finding = Finding::new(kind, CStr::from_ptr(what).to_string_lossy());
+        (*(*thread).block).stop = Some(Stop { finding, thread: (*thread).index as usize, caller });
     }
 }

@@ -1,7 +1,7 @@
 //! Compiles a kernel for an architecture, with no driver, and reads what it needs of a card.
 
 use super::nvrtc::Nvrtc;
-use crate::{Error, Kernel, Result, Source, backend::hash_sections, cache};
+use crate::{Kernel, Result, Source, cache, code_hash};
 
 #[derive(Clone, Debug)]
 pub struct Resources {
@@ -39,9 +39,8 @@ pub(super) fn compile_with(nvrtc: &Nvrtc, arch: u32, source: &Source, kernel: &K
         Ok((output.cubin, format!("{}\n{}", output.symbol, output.log)))
     })?;
     let (symbol, log) = entry.note.split_once('\n').unwrap_or_default();
-    let elf = object::File::parse(entry.image.as_slice()).map_err(|error| Error::io(&entry.path, error))?;
     // The cubin also holds the file's other plain kernels, each in sections that end with its name.
-    let code_hash = hash_sections(&elf, |section| match section.strip_suffix(symbol) {
+    let code_hash = code_hash(&entry.image, |section| match section.strip_suffix(symbol) {
         Some(kind) => matches!(kind, ".text." | ".nv.shared." | ".nv.constant2."),
         None => matches!(section, ".nv.constant3" | ".nv.global.init"),
     });

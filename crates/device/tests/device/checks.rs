@@ -89,34 +89,48 @@ fn a_block_may_not_overwrite_what_another_reads() {
 
 #[test]
 fn kernels_must_wait_for_their_predecessor() {
-    let edit = ["wait_for_previous_kernel();  // add", ""];
+    let edit = ["wait_for_previous_kernel();  // add", "p.out[global_index()] = 0;"];
     assert_caught("add<1>", edit, Error::Race, "writes 4 bytes");
     assert_caught("idle", ["wait_for_previous_kernel();  // idle", ""], Error::Race, "no thread called");
     run(&open(&edited(edit[0], edit[1]), Options { plain_launches: true, ..checked() }), "add<1>").unwrap();
 }
 
 #[test]
-fn only_settled_data_may_be_read_before_the_wait() {
+fn before_the_wait_a_kernel_may_read_constants_and_older_results_but_not_its_inputs() {
     let early_read = "if (*(volatile u32*)p.in == 999) __trap(); wait_for_previous_kernel();";
     let device = open(&edited("wait_for_previous_kernel();  // add", early_read), checked());
-    let [a, b, c] = [(); 3].map(|()| device.zeros(256).unwrap());
-    device.launch(&kernel("add<1>"), LAUNCH, &Params::between(&a, &b)).unwrap();
-    let again = || device.launch(&kernel("add<1>"), LAUNCH, &Params::between(&b, &c));
-    assert!(matches!(again(), Err(Error::Race(what)) if what.contains("reads 4 bytes")));
+    let [uploaded, first, second] = [(); 3].map(|()| device.zeros(256).unwrap());
+    let constant = device.upload_constant(&counting()).unwrap();
+    let add = |from, to| device.launch(&kernel("add<1>"), LAUNCH, &Params::between(from, to));
+    let is_early = |outcome| matches!(outcome, Err(Error::Race(what)) if what.contains("before wait_for_previous"));
+    add(&constant, &first).unwrap();
     device.synchronize().unwrap();
-    again().unwrap();
+    assert!(is_early(add(&first, &second)));
+    assert!(is_early(add(&uploaded, &second)));
+    add(&first, &second).unwrap();
+    assert!(matches!(add(&first, &constant), Err(Error::Fault(what)) if what.contains("constant buffer")));
 }
 
 #[test]
-fn a_prefetch_must_be_of_something_that_is_then_read() {
+fn a_prefetch_is_never_a_finding() {
     let wait = "wait_for_previous_kernel();  // add";
-    let prefetching = |address: &str| {
-        let device = open(&edited(wait, &format!("prefetch_l2({address}); {wait}")), checked());
-        run(&device, "add<1>").and_then(|_| device.synchronize())
-    };
-    prefetching("p.in + 255").unwrap();
-    assert!(matches!(prefetching("p.in + 256"), Err(Error::Fault(what)) if what.contains("out of bounds")));
-    assert!(matches!(prefetching("p.counters"), Err(Error::Fault(what)) if what.contains("no kernel then read")));
+    let device = open(&edited(wait, &format!("prefetch_l2(p.in + 256); prefetch_l2(p.counters); {wait}")), checked());
+    assert_eq!(run(&device, "add<0>").unwrap(), counting());
+    device.synchronize().unwrap();
+}
+
+#[test]
+fn a_result_may_not_depend_on_the_order_of_blocks() {
+    let own_first = [
+        "u32 sum = 0;\n    for (u32 i = threadIdx.x; i < 256; i += 64) sum += load",
+        "u32 sum = blockIdx.x;\n    for (u32 i = threadIdx.x; i < 256; i += 64) sum += load",
+    ];
+    assert_caught("last_block_sums", own_first, Error::Race, "depends on the order");
+    let own_place = [
+        "sum += load_fresh(p.scratch + i);\n    p.out[threadIdx.x]",
+        "sum += load_fresh(p.scratch + i);\n    p.out[global_index()]",
+    ];
+    assert_caught("last_block_sums", own_place, Error::Race, "depends on the order");
 }
 
 #[test]
@@ -242,7 +256,7 @@ fn guard_bands_remember_an_overrun_of_a_freed_buffer() {
 
 #[test]
 fn the_seed_chooses_the_order_of_blocks_warps_and_lanes() {
-    let order = |seed| run(&open(KERNELS, Options { seed, ..checked() }), "take_turns").unwrap();
+    let order = |seed| run(&open(KERNELS, Options { seed, threads: 1, ..Options::default() }), "take_turns").unwrap();
     assert_eq!(order(1), order(1));
     let firsts: Vec<_> = (0..8).map(|seed| order(seed)[0]).collect();
     for level in [0xc0, 0x20, 0x1f] {

@@ -55,8 +55,8 @@ impl Units {
         let panels = || units.iter().map(|[gate, ..]| gate.panels());
         Ok(Self {
             _matrices: matrices,
-            descriptors: device.upload(&descriptors)?,
-            has_bias: has_bias.contains(&1).then(|| device.upload(&has_bias)).transpose()?,
+            descriptors: device.upload_constant(&descriptors)?,
+            has_bias: has_bias.contains(&1).then(|| device.upload_constant(&has_bias)).transpose()?,
             count: units.len(),
             ranks,
             has_shared: moe.shared.is_some(),

@@ -1,4 +1,5 @@
-// What a CUDA thread needs from the host when it runs as a fiber. The layouts and codes mirror `abi.rs`.
+// What a CUDA thread needs from the host when it runs as a fiber. The layouts and codes mirror `abi.rs`
+// and the checker's.
 // There are no standard headers here: they would take longer to compile than a kernel.
 
 #define CPU_INLINE inline __attribute__((always_inline))
@@ -28,7 +29,7 @@ enum Meeting : unsigned {
 
 enum Note : unsigned {
     READ, WRITE, ATOMIC, READ_GLOBAL, READ_CONSTANT, READ_SHARED, START_COPY, COMMIT_COPIES, WAIT_COPIES, FENCE,
-    WAIT_FOR_PREVIOUS_KERNEL, PREFETCH,
+    WAIT_FOR_PREVIOUS_KERNEL, RELEASE_NEXT_KERNEL,
 };
 
 enum Failure : unsigned { FAULT, UNDEFINED };

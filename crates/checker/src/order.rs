@@ -17,6 +17,11 @@ impl Order {
         Self { start: mix(seed) % len, step, len }
     }
 
+    /// The same permutation, back to front.
+    pub fn reversed(self) -> Self {
+        Self { start: self.at(self.len - 1), step: self.len - self.step, ..self }
+    }
+
     pub fn at(&self, position: u64) -> u64 {
         ((u128::from(position) * u128::from(self.step) + u128::from(self.start)) % u128::from(self.len)) as u64
     }

@@ -4,7 +4,7 @@
 //! answer rests on the barriers, fences and atomics that were executed, never on the order that threads happened
 //! to run in.
 
-use crate::cpu::abi::WARP;
+use crate::WARP;
 use std::collections::HashMap;
 
 /// Who touched a piece of memory and when: the time, four flags, and ten bits of thread.

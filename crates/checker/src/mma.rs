@@ -3,7 +3,7 @@
 //! One register across the 32 lanes is an 8 × 8 matrix in row-major order: four are the quarters of A, and two the
 //! halves of Bᵀ. Products of 16-bit values are exact in f32, so the fused and plain paths give the same bits.
 
-use super::abi::Exchange;
+use crate::warp::Exchange;
 use half::f16;
 
 pub fn has_avx2() -> bool {
@@ -81,7 +81,7 @@ fn multiply_avx2(exchange: &mut Exchange) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cpu::order::mix;
+    use crate::mix;
 
     #[test]
     fn the_portable_product_has_the_same_bits_as_the_vector_one() {

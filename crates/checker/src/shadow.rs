@@ -1,7 +1,7 @@
 //! The memory that a kernel may touch, with the last write and read of every part of it.
 
-use super::history::Stamp;
-use crate::{Result, cpu::pages::Pages};
+use crate::history::Stamp;
+use memmap2::{MmapMut, MmapOptions};
 use std::ops::Range;
 
 /// Larger shadows are mapped lazily.
@@ -18,14 +18,30 @@ pub struct Cell {
 
 enum Words {
     Heap(Vec<Cell>),
-    Mapped(Pages),
+    Mapped(MmapMut),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Global,
+    /// Global memory that no kernel writes.
+    Constant,
+    Shared,
+}
+
+/// The host refused the addresses for a buffer's shadow, which is four times the buffer's size.
+#[derive(Clone, Copy, Debug)]
+pub struct ShadowTooLarge {
+    pub bytes: usize,
 }
 
 /// A buffer, a `__shared__` array, or a launch's dynamic shared memory.
 pub struct Region {
     pub start: usize,
     pub len: usize,
-    pub shared: bool,
+    pub space: Space,
+    /// When the host last wrote any of it.
+    pub host_wrote_at: u64,
     /// Spares a whole upload from touching its shadow.
     pub wholly_written: bool,
     words: Words,
@@ -33,13 +49,18 @@ pub struct Region {
 }
 
 impl Region {
-    fn new(range: Range<usize>, shared: bool) -> Result<Self> {
+    fn new(range: Range<usize>, space: Space) -> Result<Self, ShadowTooLarge> {
         let count = range.len().div_ceil(4);
         let words = match count {
             0..=MAX_HEAP_CELLS => Words::Heap(bytemuck::zeroed_vec(count)),
-            _ => Words::Mapped(Pages::new(count * size_of::<Cell>())?),
+            _ => {
+                let bytes = count * size_of::<Cell>();
+                let pages = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+                Words::Mapped(pages.map_err(|_| ShadowTooLarge { bytes })?)
+            }
         };
-        Ok(Self { start: range.start, len: range.len(), shared, wholly_written: false, words, bytes: Vec::new() })
+        let (start, len, host_wrote_at) = (range.start, range.len(), Stamp::HOST.time());
+        Ok(Self { start, len, space, host_wrote_at, wholly_written: false, words, bytes: Vec::new() })
     }
 
     #[inline(always)]
@@ -58,10 +79,7 @@ impl Region {
     ) -> Result<(), E> {
         let words = match &mut self.words {
             Words::Heap(cells) => cells.as_mut_slice(),
-            // SAFETY: the pages were mapped for this many cells, for which zeros are valid.
-            Words::Mapped(pages) => unsafe {
-                std::slice::from_raw_parts_mut(pages.start().cast(), self.len.div_ceil(4))
-            },
+            Words::Mapped(pages) => bytemuck::cast_slice_mut(pages),
         };
         let mut offset = address - self.start;
         let end = offset + bytes;
@@ -92,7 +110,11 @@ impl Region {
     }
 
     pub fn describe(&self, address: usize) -> String {
-        let kind = if self.shared { "shared array" } else { "buffer" };
+        let kind = match self.space {
+            Space::Global => "buffer",
+            Space::Constant => "constant buffer",
+            Space::Shared => "shared array",
+        };
         format!("byte {} of a {kind} of {} bytes", address.wrapping_sub(self.start) as isize, self.len)
     }
 }
@@ -109,13 +131,9 @@ impl Shadow {
         Self { regions: Vec::new(), recent: [0; 256] }
     }
 
-    pub fn add_buffer(&mut self, range: Range<usize>) -> Result<()> {
-        self.add(range, false)
-    }
-
-    pub fn add(&mut self, range: Range<usize>, shared: bool) -> Result<()> {
+    pub fn add(&mut self, range: Range<usize>, space: Space) -> Result<(), ShadowTooLarge> {
         let place = self.regions.partition_point(|region| region.start < range.start);
-        self.regions.insert(place, Region::new(range, shared)?);
+        self.regions.insert(place, Region::new(range, space)?);
         Ok(())
     }
 
@@ -126,7 +144,7 @@ impl Shadow {
     }
 
     pub fn remove_shared(&mut self) {
-        self.regions.retain(|region| !region.shared);
+        self.regions.retain(|region| region.space != Space::Shared);
     }
 
     #[inline(always)]
@@ -152,8 +170,9 @@ impl Shadow {
         }
     }
 
-    pub fn host_wrote(&mut self, address: usize, bytes: usize) {
+    pub fn host_wrote(&mut self, address: usize, bytes: usize, now: u64) {
         let Some(region) = self.find(address, bytes) else { return };
+        region.host_wrote_at = now;
         if bytes == region.len {
             region.wholly_written = true;
         } else if !region.wholly_written {
@@ -161,11 +180,18 @@ impl Shadow {
         }
     }
 
-    /// Copying unwritten bytes is allowed, but does not make their destination written.
-    pub fn host_copied(&mut self, to: usize, from: usize, bytes: usize) {
+    pub fn discard(&mut self, address: usize, bytes: usize) {
+        let Some(region) = self.find(address, bytes) else { return };
+        if std::mem::take(&mut region.wholly_written) {
+            region.update(region.start, region.len, |cell, _| cell.write = Stamp::HOST);
+        }
+        region.update(address, bytes, |cell, _| cell.write = Stamp::NEVER);
+    }
+
+    pub fn host_copied(&mut self, to: usize, from: usize, bytes: usize, now: u64) {
         let Some(source) = self.find(from, bytes) else { return };
         if source.wholly_written {
-            return self.host_wrote(to, bytes);
+            return self.host_wrote(to, bytes, now);
         }
         let (mut written, mut offset) = (Vec::<Range<usize>>::new(), 0);
         source.update(from, bytes, |cell, size| {
@@ -176,6 +202,6 @@ impl Shadow {
             }
             offset += size;
         });
-        written.into_iter().for_each(|run| self.host_wrote(to + run.start, run.len()));
+        written.into_iter().for_each(|run| self.host_wrote(to + run.start, run.len(), now));
     }
 }
