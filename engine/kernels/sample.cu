@@ -58,5 +58,5 @@ __global__ void __launch_bounds__(1024) sample(const SampleArgs args) {
     if (warp_id() > 0) return;
     best_key = warp_keys[lane_id() % warp_count()], best = warp_tokens[lane_id() % warp_count()];
     keep_warp_best(best_key, best);
-    if (lane_id() == 0) args.tokens[blockIdx.x] = best_key == ~0u ? args.vocabulary : best;
+    if (is_first_lane()) args.tokens[blockIdx.x] = best_key == ~0u ? args.vocabulary : best;
 }

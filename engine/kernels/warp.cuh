@@ -8,6 +8,8 @@ constexpr float LOG2_E = 1.44269504f;
 __device__ __forceinline__ u32 lane_id() { return threadIdx.x % 32; }
 __device__ __forceinline__ u32 warp_id() { return threadIdx.x / 32; }
 __device__ __forceinline__ u32 warp_count() { return blockDim.x / 32; }
+__device__ __forceinline__ bool is_first_lane() { return lane_id() == 0; }
+__device__ __forceinline__ bool is_first_thread() { return threadIdx.x == 0; }
 __device__ __forceinline__ float minus_infinity() { return __uint_as_float(0xff800000u); }
 
 // Whatever a kernel does before this overlaps the previous kernel, and may touch only weights.
@@ -39,7 +41,7 @@ __device__ __forceinline__ float fold(float lower, float upper, int distance) {
 __device__ __forceinline__ float block_sum(float value) {
     __shared__ float warp_totals[32];
     value = warp_sum(value);
-    if (lane_id() == 0) warp_totals[warp_id()] = value;
+    if (is_first_lane()) warp_totals[warp_id()] = value;
     __syncthreads();
     return warp_sum(lane_id() < warp_count() ? warp_totals[lane_id()] : 0.0f);
 }

@@ -47,7 +47,7 @@ pub struct PlanArgs {
     pub jobs: [Ptr<u32>; 2],
     pub job_counts: Ptr<u32>,
     pub tile_rows: [u32; 2],
-    pub tokens: u32,
+    pub rows: u32,
     pub top_k: u32,
     pub ranks: u32,
     pub units: u32,

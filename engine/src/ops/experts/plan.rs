@@ -72,7 +72,7 @@ impl Plan {
             jobs: [Ptr::null(); 2],
             job_counts: job_counts.ptr(),
             tile_rows: [1; 2],
-            tokens: tokens as u32,
+            rows: tokens as u32,
             top_k: top_k as u32,
             ranks: units.ranks as u32,
             units: units.count as u32,
