@@ -24,7 +24,7 @@ pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Atten
     let (block, input) = (model::Attention::load(device, weights, config)?, upload_f16(device, &x.all())?);
     // With pages in order, a pool holds the entries in order.
     let table = device.upload(&Vec::from_iter(0..pages as u32))?;
-    let (output, mut shown) = pass.run(|context, step, first| {
+    let (output, mut shown) = pass.run(&[], |context, step, first| {
         let input = View::new(input.ptr(), config.hidden_size).from_row(first);
         block.forward(context, step, input, &cache, View::new(table.ptr(), pages))
     })?;

@@ -22,7 +22,8 @@ pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Moe, 
     findings.begin(&name);
     let (block, input) = (ExpertBlock::load(device, weights)?, upload_f16(device, &x.all())?);
     let rows = View::new(input.ptr(), config.hidden_size);
-    let (output, mut shown) = pass.run(|context, step, first| block.forward(context, step, rows.from_row(first)))?;
+    let (output, mut shown) =
+        pass.run(&[], |context, step, first| block.forward(context, step, rows.from_row(first)))?;
     let (ids, shares) = router(pass, findings, weights, x, &mut shown)?;
     let chosen = |position: usize| ids.ids(position, weights.top_k).unwrap_or_default();
 

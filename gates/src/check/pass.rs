@@ -11,9 +11,10 @@ use exl3_engine::context::{Context, Scratch};
 use exl3_engine::observer::{Observation, Stage, Values};
 use exl3_engine::step::{Row, Step};
 use exl3_oracle::Rows;
+use exl3_record::Reason;
 
 use super::plan::{Plan, steps};
-use crate::harness::Result;
+use crate::harness::{Result, require};
 
 /// An operation's output, by position.
 #[derive(Default)]
@@ -94,20 +95,23 @@ impl<'a> Pass<'a> {
     }
 
     /// Calls `block` with each step and its first position. Of stages that no other position reads, only the plan's
-    /// positions are kept, and the first that is not finite.
+    /// positions are kept, and the first that is not finite. Each step is run twice, so `in_place` must name whatever
+    /// the block both reads and overwrites.
     pub fn run<T: Pod + Into<f64>>(
         &self,
+        in_place: &[&Buffer<f32>],
         block: impl Fn(&Context, &Step, usize) -> exl3_engine::Result<Scratch<T>>,
     ) -> Result<(Output, Shown)> {
+        let in_production = self.run_as_production(in_place, &block)?;
         let context = Context::new(self.device)?;
-        self.device
-            .rehearse(|| self.steps.iter().try_for_each(|(first, step)| block(&context, step, *first).map(drop)))?;
-
         let (sender, observations) = mpsc::channel();
         let context = context.observed_by(Some(Arc::new(Mutex::new(move |seen| drop(sender.send(seen))))));
         let (mut output, mut shown) = (Output::default(), Shown::default());
-        for &(first, step) in &self.steps {
+        for (&(first, step), in_production) in self.steps.iter().zip(in_production) {
             let values = block(&context, &step, first)?.read()?;
+            require(blake3::hash(bytemuck::cast_slice(&values)) == in_production, Reason::Numeric, || {
+                format!("the step at position {first} gives other bits with no observer, in the arena and a graph")
+            })?;
             output.add(first, values.len() / step.count, &values, |_| true);
             for Observation { stage, width, values, .. } in observations.try_iter() {
                 let keeps = |position| match stage {
@@ -121,5 +125,23 @@ impl<'a> Pass<'a> {
             }
         }
         Ok((output, shown))
+    }
+
+    /// The hash of each step's output, from an arena and a graph, which an observer turns off.
+    fn run_as_production<T: Pod>(
+        &self,
+        in_place: &[&Buffer<f32>],
+        block: impl Fn(&Context, &Step, usize) -> exl3_engine::Result<Scratch<T>>,
+    ) -> Result<Vec<blake3::Hash>> {
+        let before = in_place.iter().map(|buffer| buffer.read()).collect::<Result<Vec<_>, _>>()?;
+        let mut hashes = Vec::new();
+        for (first, step) in &self.steps {
+            let (context, mut output) = (Context::new(self.device)?, Vec::new());
+            context.rehearse(|| block(&context, step, *first).map(drop))?;
+            self.device.capture(|| block(&context, step, *first).map(|made| output.push(made)))?.replay()?;
+            hashes.push(blake3::hash(bytemuck::cast_slice(&output[0].read()?)));
+        }
+        in_place.iter().zip(before).try_for_each(|(buffer, values)| buffer.write(0, &values))?;
+        Ok(hashes)
     }
 }

@@ -26,12 +26,12 @@ impl<'a> Streams<'a> {
     pub fn new(pass: &'a Pass) -> Result<Self> {
         let tokens = pass.plan.tokens.len();
         let values = pass.device.alloc(tokens * STREAMS * pass.config.hidden_size)?;
-        Ok(Self { pass, values, mixing: pass.device.alloc(tokens * MIXING)?, update: None })
+        Ok(Self { pass, values, mixing: pass.device.zeros(tokens * MIXING)?, update: None })
     }
 
     pub fn embed(&mut self, findings: &mut Findings, weights: &Weights) -> Result<()> {
         let (table, plan) = (Embedding::load(self.pass.device, &weights.embed)?, self.pass.plan);
-        let (output, _) = self.pass.run(|context, step, _| table.forward(context, step))?;
+        let (output, _) = self.pass.run(&[], |context, step, _| table.forward(context, step))?;
         self.values.write(0, &output.all().to_f32())?;
         let tokens: Vec<u32> = plan.positions.iter().map(|&position| plan.tokens[position]).collect();
         findings.compare("embed", &output, &plan.positions, |_| model::embed(weights, &tokens))
@@ -88,7 +88,7 @@ impl<'a> Streams<'a> {
         let (Pass { device, config, plan, .. }, update) = (self.pass, self.update.take());
         let expected = update.as_ref().map(|update| self.merged(update)).transpose()?;
         let connection = HyperConnection::load(device, mixer, weight, config)?;
-        let (output, _) = self.pass.run(|context, step, first| {
+        let (output, _) = self.pass.run(&[&self.values, &self.mixing], |context, step, first| {
             let residual = Residual {
                 rows: step.count,
                 streams: self.values.ptr().add(first * STREAMS * config.hidden_size),

@@ -8,8 +8,8 @@ use exl3_engine::{Engine, Request, Sampling};
 use exl3_oracle::{Rounding, Rows, model};
 use rand::Rng;
 
-use super::watched::{Depth, Watched};
-use super::{generate, generated, load, small_config, tokens};
+use super::observed::{Depth, Observed};
+use super::{generate, generated, load, small_config, tokens, transcript};
 use crate::harness::{Case, Gate, Result, Setup, Trial};
 
 pub const GATE: Gate = Gate {
@@ -54,10 +54,10 @@ fn trained(trial: &mut Trial, folder: Option<&Path>, lengths: (usize, usize)) ->
         format!("{TINY} was not found. Run this in a checkout of the lab, or name a model with --checkpoint DIR")
     })?;
     let weights = Checkpoint::open(folder)?.weights()?;
-    let mut watched = Watched::load(trial, &weights, 512)?;
-    let prompt = own_text(trial, &mut watched.engine, lengths.0)?;
-    let stories = watched.answer(trial, vec![Request::new(&prompt, lengths.1)])?;
-    watched.check(trial, &stories, Depth::Logits)
+    let mut observed = Observed::load(trial, &weights, 512)?;
+    let prompt = own_text(trial, &mut observed.engine, lengths.0)?;
+    let transcripts = transcript::of_requests(trial, &mut observed.engine, vec![Request::new(&prompt, lengths.1)])?;
+    observed.check(trial, &transcripts, Depth::Logits)
 }
 
 /// Text that the model itself samples, unless it keeps ending too soon. After random tokens, a trained model

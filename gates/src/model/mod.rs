@@ -2,10 +2,11 @@
 
 mod following;
 pub mod logits;
+mod observed;
 pub mod paged_decode;
 pub mod production_path;
 mod recording;
-mod watched;
+mod transcript;
 
 use std::ops::ControlFlow;
 
@@ -36,8 +37,6 @@ const EVERY_FILE: &[&str] = &[
 
 /// One format throughout, so that few kernels are compiled. It has no codebook marker, which is easily misread.
 const FORMAT: Format = Format::Exl3 { bits: 2.0, marker: None };
-const FORMATS: Formats =
-    Formats { experts: FORMAT, other: FORMAT, compressors: FORMAT, head: FORMAT, router: FORMAT, ranks: None };
 /// Enough to split attention and the matrix products of a decode step, on every device.
 const MULTIPROCESSORS: usize = 8;
 const PAGES: usize = 6;
@@ -61,8 +60,12 @@ fn small_config() -> Config {
     }
 }
 
+fn formats(format: Format) -> Formats {
+    Formats { experts: format, other: format, compressors: format, head: format, router: format, ranks: None }
+}
+
 fn generated(trial: &Trial, config: &Config) -> Weights {
-    Random::new(trial.seed).weights(config, &FORMATS)
+    Random::new(trial.seed).weights(config, &formats(FORMAT))
 }
 
 fn load(trial: &Trial, weights: &Weights, chunk: usize) -> Result<Engine> {

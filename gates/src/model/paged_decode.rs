@@ -7,7 +7,8 @@ use exl3_engine::cache::PAGE_TOKENS;
 use exl3_engine::{Engine, Feed, Sequence};
 use exl3_record::Reason;
 
-use super::watched::{Depth, Story, Watched};
+use super::observed::{Depth, Observed};
+use super::transcript::{self, Transcript};
 use super::{PAGES, SEQUENCES, generated, load, small_config, tokens};
 use crate::harness::{Case, Gate, Result, Setup, Trial, require};
 
@@ -48,29 +49,50 @@ fn shuffle_pages(trial: &mut Trial, engine: &mut Engine) -> Result<()> {
     Ok([1, 3, 0, 2].into_iter().try_for_each(|index| engine.end(sequences[index]))?)
 }
 
+/// Holds `scenario` to the oracle under an observer. An observer turns off the arena and the graphs, so it is then
+/// played again as production runs it, and must give the same bits.
+fn observed_and_not(
+    trial: &mut Trial,
+    chunk: usize,
+    scenario: impl Fn(&mut Trial, &mut Engine) -> Result<Vec<Transcript>>,
+) -> Result<()> {
+    let (weights, rng) = (generated(trial, &small_config()), trial.rng.clone());
+    let play = |trial: &mut Trial, engine: &mut Engine| {
+        trial.rng = rng.clone();
+        shuffle_pages(trial, engine)?;
+        scenario(trial, engine)
+    };
+    let mut observed = Observed::load(trial, &weights, chunk)?;
+    let transcripts = play(trial, &mut observed.engine)?;
+    observed.check(trial, &transcripts, Depth::Layers)?;
+
+    let unobserved = play(trial, &mut load(trial, &weights, chunk)?)?;
+    let bits = |transcripts: &[Transcript]| Vec::from_iter(transcripts.iter().flat_map(Transcript::bits));
+    trial.same("the bits of the tokens and logits with no observer", &bits(&unobserved), &bits(&transcripts))
+}
+
 fn generate(trial: &mut Trial, chunk: usize, lengths: &[(usize, usize)]) -> Result<()> {
-    let weights = generated(trial, &small_config());
-    let mut watched = Watched::load(trial, &weights, chunk)?;
-    shuffle_pages(trial, &mut watched.engine)?;
-    let stories = watched.generate(trial, lengths)?;
-    trial.same("free pages at the end", &[watched.engine.free_pages()], &[PAGES])?;
-    watched.check(trial, &stories, Depth::Layers)
+    observed_and_not(trial, chunk, |trial, engine| {
+        let transcripts = transcript::of_random_prompts(trial, engine, lengths)?;
+        trial.same("free pages at the end", &[engine.free_pages()], &[PAGES])?;
+        Ok(transcripts)
+    })
 }
 
 /// What is done to a sequence.
 #[derive(Clone, Copy)]
-enum Move {
+enum Action {
     Feed(usize),
     RollBack(usize),
 }
 
 fn uneven_chunks(trial: &mut Trial) -> Result<()> {
-    play(trial, &[3, 1, 8, 5, 2, 7, 99, 2, 6, 3].map(|count| (0, Move::Feed(count))))
+    play(trial, &[3, 1, 8, 5, 2, 7, 99, 2, 6, 3].map(|count| (0, Action::Feed(count))))
 }
 
 /// Another sequence takes a page after each rollback, and so overwrites one that was freed too soon.
 fn rollbacks(trial: &mut Trial) -> Result<()> {
-    use Move::{Feed, RollBack};
+    use Action::{Feed, RollBack};
     let across_a_page = [(0, Feed(135)), (0, RollBack(8)), (1, Feed(8)), (0, Feed(1)), (0, Feed(8))];
     let within_a_page = [(0, RollBack(3)), (2, Feed(100)), (0, Feed(4)), (1, RollBack(5)), (1, Feed(6)), (0, Feed(1))];
     play(trial, &[&across_a_page[..], &within_a_page].concat())
@@ -82,35 +104,36 @@ fn feed(engine: &mut Engine, feeds: &[(Sequence, &[u32])]) -> Result<Vec<f32>> {
     Ok(engine.feed(&feeds)?.into_iter().filter_map(|prediction| prediction.logits).flatten().collect())
 }
 
-/// Sequences are numbered in the order of their first move.
-fn play(trial: &mut Trial, moves: &[(usize, Move)]) -> Result<()> {
-    let weights = generated(trial, &small_config());
-    let mut watched = Watched::load(trial, &weights, ONE_CHUNK)?;
-    let (engine, mut open) = (&mut watched.engine, Vec::new());
-    shuffle_pages(trial, engine)?;
-    for &(index, next) in moves {
+fn play(trial: &mut Trial, actions: &[(usize, Action)]) -> Result<()> {
+    observed_and_not(trial, ONE_CHUNK, |trial, engine| apply(trial, engine, actions))
+}
+
+/// Sequences are numbered in the order of their first action.
+fn apply(trial: &mut Trial, engine: &mut Engine, actions: &[(usize, Action)]) -> Result<Vec<Transcript>> {
+    let mut open = Vec::new();
+    for &(index, next) in actions {
         if index == open.len() {
-            open.push((engine.begin()?, Story::default()));
+            open.push((engine.begin()?, Transcript::default()));
         }
-        let (sequence, story) = &mut open[index];
+        let (sequence, transcript) = &mut open[index];
         match next {
-            Move::Feed(count) => {
-                let ids = tokens(trial, &weights.config, count);
-                story.tokens.extend(&ids);
-                story.logits.insert(story.tokens.len() - 1, feed(engine, &[(*sequence, &ids)])?);
+            Action::Feed(count) => {
+                let ids = tokens(trial, engine.config(), count);
+                transcript.tokens.extend(&ids);
+                transcript.logits.insert(transcript.tokens.len() - 1, feed(engine, &[(*sequence, &ids)])?);
             }
-            Move::RollBack(count) => {
+            Action::RollBack(count) => {
                 engine.roll_back(*sequence, count)?;
-                story.tokens.truncate(story.tokens.len() - count);
-                story.logits.retain(|&position, _| position < story.tokens.len());
+                transcript.tokens.truncate(transcript.tokens.len() - count);
+                transcript.logits.retain(|&position, _| position < transcript.tokens.len());
             }
         }
-        let held: usize = open.iter().map(|(_, story)| story.tokens.len().div_ceil(PAGE_TOKENS)).sum();
+        let held: usize = open.iter().map(|(_, transcript)| transcript.tokens.len().div_ceil(PAGE_TOKENS)).sum();
         let tables = open.iter().map(|(sequence, _)| engine.pages_of(*sequence)).collect::<Result<Vec<_>, _>>()?;
         let distinct = tables.concat().into_iter().collect::<BTreeSet<_>>().len();
         trial.same("pages held and free", &[distinct, engine.free_pages()], &[held, PAGES - held])?;
     }
-    watched.check(trial, &open.into_iter().map(|(_, story)| story).collect::<Vec<_>>(), Depth::Layers)
+    Ok(open.into_iter().map(|(_, transcript)| transcript).collect())
 }
 
 /// One graph serves steps on both sides of a page's end, and of a larger step.

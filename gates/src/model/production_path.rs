@@ -1,13 +1,18 @@
 //! `production-path`: what `generate` launches and copies, from the device's own record.
+//!
+//! It is also the one gate in which the cpu device checks kernels as they follow one another, in the arena and in graphs,
+//! on a cache of which only what production writes is written.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use exl3_checkpoint::random::{Format, Random};
+use exl3_checkpoint::{Marker, Weights};
 use exl3_device::{Event, Source};
 use exl3_engine::observer::{Observation, Stage, Values};
 use exl3_engine::{Event as Progress, Request};
 use exl3_record::Reason;
 
-use super::{generate, generated, load, small_config, tokens};
+use super::{formats, generate, load, small_config, tokens};
 use crate::harness::{Case, Gate, Result, Setup, Trial, require};
 
 pub const GATE: Gate = Gate {
@@ -16,7 +21,7 @@ pub const GATE: Gate = Gate {
     files: super::EVERY_FILE,
     launches: global_functions,
     whole_model: true,
-    checks: false,
+    checks: true,
     cases,
 };
 
@@ -32,6 +37,11 @@ fn cases(_: &Setup) -> Result<Vec<Case>> {
         Case::new("decode-alone", |trial| decode(trial, &[100])),
         Case::new("decode-in-a-batch", |trial| decode(trial, &[127, 3])),
     ])
+}
+
+/// In the format that the operations' gates use most, whose kernels are already compiled with the checks.
+fn weights(trial: &Trial) -> Weights {
+    Random::new(trial.seed).weights(&small_config(), &formats(Format::Exl3 { bits: 3.0, marker: Some(Marker::Mcg) }))
 }
 
 /// The name of every `__global__` function.
@@ -51,7 +61,7 @@ fn global_functions(source: &Source) -> Vec<String> {
 
 /// Both arms may be launched and find no job, so this reads the plan that the device made.
 fn fused_arm(trial: &mut Trial) -> Result<()> {
-    let weights = generated(trial, &small_config());
+    let weights = weights(trial);
     let (mut engine, arms) = (load(trial, &weights, 4)?, Arc::new(Mutex::new(Vec::new())));
     let shared = arms.clone();
     engine.set_observer(Some(Arc::new(Mutex::new(move |observation: Observation| {
@@ -70,7 +80,7 @@ fn fused_arm(trial: &mut Trial) -> Result<()> {
 }
 
 fn decode(trial: &mut Trial, lengths: &[usize]) -> Result<()> {
-    let weights = generated(trial, &small_config());
+    let weights = weights(trial);
     let mut engine = load(trial, &weights, 512)?;
     let prompts: Vec<Vec<u32>> = lengths.iter().map(|&length| tokens(trial, &weights.config, length)).collect();
     let requests: Vec<Request> = prompts.iter().map(|prompt| Request::new(prompt, 1 + STEPS)).collect();

@@ -1,25 +1,18 @@
 //! An engine under observation, whose sequences are then held to the oracle.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use exl3_checkpoint::Weights;
+use exl3_engine::Engine;
 use exl3_engine::observer::Stage as EngineStage;
-use exl3_engine::{Engine, Request};
-use exl3_oracle::{Rows, Stage, model};
+use exl3_oracle::{Rows, Stage};
 use exl3_record::Reason;
 
 use super::following::{Choices, Followed};
 use super::recording::Recording;
+use super::transcript::Transcript;
 use crate::harness::values::stacked;
 use crate::harness::{Expected, Result, Trial, require};
-
-/// A sequence's tokens, and the logits that the engine returned for it, by position.
-#[derive(Default)]
-pub struct Story {
-    pub tokens: Vec<u32>,
-    pub logits: BTreeMap<usize, Vec<f32>>,
-}
 
 /// What is compared.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,13 +22,13 @@ pub enum Depth {
     Layers,
 }
 
-pub struct Watched<'a> {
+pub struct Observed<'a> {
     pub engine: Engine,
     weights: &'a Weights,
     recording: Arc<Mutex<Recording>>,
 }
 
-impl<'a> Watched<'a> {
+impl<'a> Observed<'a> {
     pub fn load(trial: &Trial, weights: &'a Weights, chunk: usize) -> Result<Self> {
         let (mut engine, recording) = (super::load(trial, weights, chunk)?, Arc::new(Mutex::new(Recording::default())));
         let shared = recording.clone();
@@ -44,52 +37,25 @@ impl<'a> Watched<'a> {
         Ok(Self { engine, weights, recording })
     }
 
-    /// One call of `generate`, with a random prompt for each (prompt's length, steps).
-    pub fn generate(&mut self, trial: &mut Trial, lengths: &[(usize, usize)]) -> Result<Vec<Story>> {
-        let config = &self.weights.config;
-        let prompts: Vec<Vec<u32>> = lengths.iter().map(|&(length, _)| super::tokens(trial, config, length)).collect();
-        let requests = prompts.iter().zip(lengths).map(|(ids, &(_, steps))| Request::new(ids, steps));
-        self.answer(trial, requests.collect())
-    }
-
-    /// One call of `generate`, whose greedy choices must follow from its logits.
-    pub fn answer(&mut self, trial: &mut Trial, mut requests: Vec<Request>) -> Result<Vec<Story>> {
-        let config = &self.weights.config;
-        requests.iter_mut().for_each(|request| request.wants_logits = true);
-        let outputs = super::generate(&mut self.engine, &requests, |_| {})?;
-
-        let mut stories = Vec::new();
-        for (request, output) in requests.iter().zip(outputs) {
-            let best = output.logits.iter().map(|row| model::greedy(Rows::widen(row.len(), row).values()));
-            let best: Vec<u32> = best.take_while(|&id| id != config.eos_token_id).collect();
-            trial.same("generated ids", &output.ids, &best)?;
-            let steps = request.max_tokens.min(best.len() + 1);
-            trial.same("rows of logits", &[output.logits.len()], &[steps])?;
-            let tokens = [request.prompt, &output.ids[..steps - 1]].concat();
-            stories.push(Story { tokens, logits: (request.prompt.len() - 1..).zip(output.logits).collect() });
-        }
-        Ok(stories)
-    }
-
     /// Compares with an oracle that follows the engine's choices, and requires that those were near ties.
-    pub fn check(&self, trial: &mut Trial, stories: &[Story], depth: Depth) -> Result<()> {
+    pub fn check(&self, trial: &mut Trial, transcripts: &[Transcript], depth: Depth) -> Result<()> {
         let recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner);
         let layers = (0..self.weights.layers.len()).filter(|_| depth == Depth::Layers);
         let pairs = [(EngineStage::Heads, Stage::Heads), (EngineStage::ExpertsOut, Stage::FfnOut)];
         let (shown, stages): (Vec<_>, Vec<_>) =
             layers.flat_map(|layer| pairs.map(|(shown, stage)| ((layer, shown), (layer, stage)))).unzip();
         let (mut passes, mut tokens, mut logits) = (Vec::new(), Vec::new(), Vec::new());
-        for story in stories {
-            let recorded = recording.find(&story.tokens).unwrap_or_default();
+        for transcript in transcripts {
+            let recorded = recording.find(&transcript.tokens).unwrap_or_default();
             require(!recorded.is_empty(), Reason::Numeric, || "no sequence was fed the tokens that were given".into())?;
-            trial.keep(&format!("ids.{}", passes.len()), &Rows::widen(story.tokens.len(), &story.tokens));
-            let positions: Vec<usize> = story.logits.keys().copied().collect();
+            trial.keep(&format!("ids.{}", passes.len()), &Rows::widen(transcript.tokens.len(), &transcript.tokens));
+            let positions: Vec<usize> = transcript.logits.keys().copied().collect();
             passes.push(Followed::new(trial, self.weights, recorded, &positions, &stages));
             tokens.extend(recorded);
-            logits.extend(story.logits.values().flatten().map(|&logit| f64::from(logit)));
+            logits.extend(transcript.logits.values().flatten().map(|&logit| f64::from(logit)));
         }
 
-        // All stories are compared as one, since a few tokens say too little about the size of rounding errors.
+        // All transcripts are compared as one, since a few tokens say too little about the size of rounding errors.
         let mut compare = |label: &str, actual: Vec<f64>, parts: Vec<&Expected>| {
             let width = parts[0].exact.width();
             let exact = stacked(width, parts.iter().map(|part| part.exact.clone()));
