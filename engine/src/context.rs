@@ -98,8 +98,10 @@ impl Context {
         self.memory.take(&self.device, rows, width)
     }
 
-    pub(crate) fn arrivals(&self) -> Ptr<u32> {
-        self.arrivals.ptr()
+    /// A counter for each tile of a split launch. They are the last ones, so that an overrun leaves the buffer.
+    pub(crate) fn arrivals(&self, tiles: usize) -> Ptr<u32> {
+        assert!(tiles <= ARRIVAL_COUNTERS, "a launch of {tiles} tiles was split");
+        self.arrivals.ptr().add(ARRIVAL_COUNTERS - tiles)
     }
 
     pub(crate) fn launch(&self, kernel: &Kernel, shape: Shape, args: &impl Pod) -> Result<()> {

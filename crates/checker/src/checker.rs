@@ -14,8 +14,8 @@ pub struct Rules {
     /// Nothing reads unwritten memory, even if it only copies the bytes or never uses them.
     pub no_unwritten_reads: bool,
     /// Every launch may overlap the one before, so every kernel waits for its predecessor. Until then a thread writes no
-    /// global memory, and reads only constant buffers and what kernels before its predecessor wrote. The host's writes to
-    /// other buffers count as the predecessor's: in a test, they stand in for it.
+    /// global memory, and reads only constant buffers and, past the L1 cache, what kernels before its predecessor wrote.
+    /// The host's writes to other buffers count as a kernel's: in a test, they stand in for one.
     pub dependent_launch: bool,
 }
 
@@ -27,6 +27,7 @@ pub enum Note {
     Read,
     Write,
     Atomic,
+    /// Past the L1 cache.
     ReadGlobal,
     /// Through the read-only cache, so that nothing in the launch may write the same bytes.
     ReadConstant,
@@ -241,8 +242,10 @@ impl Checker {
             },
             relevant_since: if is_shared { self.history.block_started } else { self.history.launch_started },
             settled: match region.space {
-                Space::Global if !has_waited && WRITES => 0..0,
-                Space::Global if !has_waited => region.host_wrote_at..self.settled,
+                Space::Global if !has_waited => {
+                    let is_older = note == Note::ReadGlobal && region.host_wrote_at < self.settled;
+                    0..if is_older { self.settled } else { 0 }
+                }
                 _ => 0..u64::MAX,
             },
         };

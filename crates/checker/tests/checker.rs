@@ -43,7 +43,8 @@ fn an_older_result_is_settled_only_if_the_kernel_between_waited_before_it_releas
         let mut checker = with_buffer(HOUSE);
         assert_eq!(launch(&mut checker, &[wait, (0, Note::Write)]), None);
         assert_eq!(launch(&mut checker, &between), None);
-        assert_eq!(launch(&mut checker, &[(0, Note::Read), wait]), expected);
+        assert_eq!(launch(&mut checker, &[(0, Note::ReadGlobal), wait]), expected);
+        assert_eq!(launch(&mut checker, &[(0, Note::Read), wait]), Some(Kind::Race));
     }
 }
 

@@ -97,7 +97,7 @@ fn kernels_must_wait_for_their_predecessor() {
 
 #[test]
 fn before_the_wait_a_kernel_may_read_constants_and_older_results_but_not_its_inputs() {
-    let early_read = "if (*(volatile u32*)p.in == 999) __trap(); wait_for_previous_kernel();";
+    let early_read = "if (load_fresh(p.in) == 999) __trap(); wait_for_previous_kernel();";
     let device = open(&edited("wait_for_previous_kernel();  // add", early_read), checked());
     let [uploaded, first, second] = [(); 3].map(|()| device.zeros(256).unwrap());
     let constant = device.upload_constant(&counting()).unwrap();
@@ -106,6 +106,7 @@ fn before_the_wait_a_kernel_may_read_constants_and_older_results_but_not_its_inp
     add(&constant, &first).unwrap();
     device.synchronize().unwrap();
     assert!(is_early(add(&first, &second)));
+    uploaded.write(0, &counting()).unwrap();
     assert!(is_early(add(&uploaded, &second)));
     add(&first, &second).unwrap();
     assert!(matches!(add(&first, &constant), Err(Error::Fault(what)) if what.contains("constant buffer")));
