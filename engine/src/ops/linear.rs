@@ -125,7 +125,7 @@ impl Linears {
             input: input.start,
             output: output.ptr().cast(),
             partials: partials.as_ref().map_or(Ptr::null(), Scratch::ptr),
-            arrivals: context.arrivals(),
+            arrivals: context.arrivals(if splits > 1 { panels * row_tiles } else { 0 }),
             layer_stride: if transformed.is_some() { (rows * input.pitch) as u64 } else { 0 },
             input_pitch: input.pitch as u32,
             output_pitch: self.outputs as u32,

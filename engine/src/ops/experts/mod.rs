@@ -121,6 +121,7 @@ impl Experts {
                 }
                 (Input::Tokens { raw, .. }, tile) => (tile, raw, 0, plan.slots_per_token),
             };
+            let counts_arrivals = schedule.arm == args::Arm::PerExpert && splits > 1;
             let args = GemmArgs {
                 units: self.units.descriptors.ptr(),
                 jobs: schedule.jobs.ptr(),
@@ -128,7 +129,7 @@ impl Experts {
                 order: plan.order.ptr(),
                 input: rows.start,
                 products: values.ptr(),
-                arrivals: context.arrivals(),
+                arrivals: context.arrivals(if counts_arrivals { panels * schedule.most_jobs } else { 0 }),
                 split_stride,
                 input_pitch: rows.pitch as u32,
                 input_stride: input_stride as u32,
