@@ -1,28 +1,29 @@
-//! Internal: cases, comparisons and tolerances, engine against oracle. See `docs/gates.md`.
+//! Internal: cases, comparisons and tolerances, a subject against the oracle. See `docs/gates.md`.
 
 pub mod check;
 pub mod harness;
-mod layer;
 mod model;
-mod products;
+mod operations;
+pub mod outside;
+mod problem;
 
 use harness::Gate;
 
 /// Every built-in gate, in the order that `lab matrix` runs them.
 pub const GATES: &[Gate] = &[
     // Matrix products and experts.
-    products::EXL3_LINEAR,
-    products::DENSE_LINEAR,
-    products::MOE_FUSED,
-    products::MOE_ARMS,
-    products::ROUTER,
+    operations::linear::EXL3_LINEAR,
+    operations::linear::DENSE_LINEAR,
+    operations::experts::MOE_FUSED,
+    operations::experts::MOE_ARMS,
+    operations::router::GATE,
     // The rest of a layer.
-    layer::hyper_connection::GATE,
-    layer::rope::GATE,
-    layer::attention::GATE,
-    layer::compressor::GATE,
-    layer::indexer::GATE,
-    layer::sampler::GATE,
+    operations::hyper_connection::GATE,
+    operations::rope::GATE,
+    operations::attention::GATE,
+    operations::compressor::GATE,
+    operations::indexer::GATE,
+    operations::sampler::GATE,
     // The whole model.
     model::paged_decode::GATE,
     model::production_path::GATE,

@@ -12,7 +12,7 @@ fn expert_layer(criterion: &mut Criterion) {
     group.sample_size(10);
     for rows in [1, 128] {
         let x = Rows::from_tensor(&random.floats("x", Dtype::F16, &[rows, 4096], 0.0, 1.0));
-        for rounding in [Rounding::Identity, Rounding::Fp16] {
+        for rounding in [Rounding::EXACT, Rounding::FP16] {
             group.bench_function(format!("{rows} rows, {rounding:?}"), |b| {
                 b.iter(|| linear::apply(&layer, &x, rounding))
             });
@@ -27,7 +27,7 @@ fn whole_model(criterion: &mut Criterion) {
     for tokens in [&cases[2].prompt_ids, &cases[5].prompt_ids] {
         group.throughput(Throughput::Elements(tokens.len() as u64));
         group.bench_function(format!("{} tokens", tokens.len()), |b| {
-            b.iter(|| model::forward(&weights, tokens, tokens.len() - 1, Rounding::Identity, &mut ()).unwrap());
+            b.iter(|| model::forward(&weights, tokens, tokens.len() - 1, Rounding::EXACT, &mut ()).unwrap());
         });
     }
 }

@@ -112,11 +112,11 @@ pub fn heads(
 }
 
 /// One token's `Σ_v e_hv·v / (exp(sink_h) + Σ_v e_hv)`, with `e_hv = exp(q_h·v / √width)`.
-/// Only the weights `e`, relative to the largest, are rounded.
+/// The only values stored are the weights `e`, relative to the largest.
 pub fn attend(queries: &[f64], keys: &[&[f64]], sinks: &[f64], rounding: Rounding) -> Vec<f64> {
     let width = queries.len() / sinks.len();
     let mut scores = vec![0.0; sinks.len() * keys.len()];
-    dots(&queries.chunks(width).collect::<Vec<_>>(), keys, &mut scores);
+    dots(&queries.chunks(width).collect::<Vec<_>>(), keys, &mut scores, rounding.sums);
     scores.iter_mut().for_each(|score| *score /= (width as f64).sqrt());
     let mut heads = vec![0.0; queries.len()];
     for ((head, scores), sink) in heads.chunks_mut(width).zip(scores.chunks(keys.len())).zip(sinks) {
@@ -126,6 +126,7 @@ pub fn attend(queries: &[f64], keys: &[&[f64]], sinks: &[f64], rounding: Roundin
             let weight = (score - largest).exp();
             total += weight;
             add_scaled(head, rounding.value(weight), key);
+            rounding.sums.apply(head);
         }
         head.iter_mut().for_each(|v| *v /= total);
     }

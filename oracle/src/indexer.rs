@@ -17,15 +17,17 @@ pub fn queries(config: &Config, indexer: &Indexer, latent: &Rows, first_position
 }
 
 /// One token's `Σ_h weight_h · max(0, q'_h·κ) / √(width · heads)`, for each of `keys`.
-pub fn scores(queries: &[f64], weights: &[f64], keys: &[&[f64]]) -> Vec<f64> {
+pub fn scores(queries: &[f64], weights: &[f64], keys: &[&[f64]], rounding: Rounding) -> Vec<f64> {
     let heads: Vec<&[f64]> = queries.chunks(queries.len() / weights.len()).collect();
     let mut products = vec![0.0; heads.len() * keys.len()];
-    dots(&heads, keys, &mut products);
+    dots(&heads, keys, &mut products, rounding.sums);
+    rounding.apply(&mut products);
     // Unlike `max`, this lets a NaN through.
     products.iter_mut().filter(|product| **product < 0.0).for_each(|product| *product = 0.0);
     let mut scores = vec![0.0; keys.len()];
     for (h, weight) in weights.iter().enumerate() {
         add_scaled(&mut scores, weight / (queries.len() as f64).sqrt(), &products[h * keys.len()..][..keys.len()]);
+        rounding.apply(&mut scores);
     }
     scores
 }
@@ -40,6 +42,7 @@ pub fn choose(
     first_position: usize,
 ) -> Selection {
     let keys: Vec<&[f64]> = keys.iter().collect();
-    let token = |t: usize| scores(queries.row(t), weights.row(t), &keys[..(first_position + t + 1) / ratio]);
+    let visible = |t: usize| &keys[..(first_position + t + 1) / ratio];
+    let token = |t: usize| scores(queries.row(t), weights.row(t), visible(t), Rounding::EXACT);
     Selection::top((0..queries.count()).into_par_iter().map(token).collect(), config.index_topk)
 }

@@ -1,7 +1,7 @@
 //! Internal: the dequantized model in f64, in plain loops, with no cache.
 //!
 //! Each operation can be called by itself on explicit inputs. A [`Rows`] holds one row for each token. Those that take
-//! a [`Rounding`] apply it to the values that a half-precision engine stores.
+//! a [`Rounding`] apply it to the values that an engine stores.
 
 pub mod attention;
 pub mod compressor;
@@ -23,6 +23,6 @@ mod selection;
 
 pub use observer::{Decision, Observer, Stage, Trace};
 pub use rotary::Rotary;
-pub use rounding::Rounding;
+pub use rounding::{Precision, Rounding};
 pub use rows::Rows;
 pub use selection::Selection;

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use crate::exl3::{self, BLOCK};
 use crate::products::matrix_product;
 use crate::rows::{add_scaled, multiply, vector};
-use crate::{Rounding, Rows, fp8};
+use crate::{Precision, Rounding, Rows, fp8};
 
 /// The layer's output, with its input and output rounded.
 pub fn apply(layer: &Linear, x: &Rows, rounding: Rounding) -> Rows {
@@ -16,14 +16,18 @@ pub fn apply(layer: &Linear, x: &Rows, rounding: Rounding) -> Rows {
 /// As [`apply`], for an output that is not stored in half precision.
 pub fn apply_wide(layer: &Linear, x: &Rows, rounding: Rounding) -> Rows {
     assert_eq!(x.width(), layer.inputs, "the input of {}", layer.name);
-    let y = match (&layer.matrix, rounding) {
-        (Matrix::Exl3(exl3), Rounding::Fp16) => run_time_form(exl3, x, rounding).columns(0..layer.outputs),
-        (_, Rounding::Fp16) => dense_form(layer, &rounding.rows(x.clone())),
-        (_, Rounding::Identity) => dense_form(layer, x),
+    let y = match &layer.matrix {
+        Matrix::Exl3(exl3) if rounding != Rounding::EXACT => run_time_form(exl3, x, rounding).columns(0..layer.outputs),
+        _ => dense_form(layer, &rounding.rows(x.clone()), rounding.sums),
     };
+    add_bias(layer, y)
+}
+
+/// An EXL3 layer's bias is read as fp16, whatever it is stored in.
+pub fn add_bias(layer: &Linear, y: Rows) -> Rows {
     let Some(mut bias) = layer.bias.as_ref().map(vector) else { return y };
     if matches!(layer.matrix, Matrix::Exl3(_)) {
-        Rounding::Fp16.apply(&mut bias);
+        Precision::Fp16.apply(&mut bias);
     }
     y.map_rows(|_, row| add_scaled(row, 1.0, &bias))
 }
@@ -53,16 +57,20 @@ pub fn transformed_input(layer: &Exl3, x: &Rows, rounding: Rounding) -> Rows {
 /// `((((x ⊙ suh)·H)·T)·H) ⊙ svh`, at the padded width. It is the dense form's map, with a value to round inside it.
 pub fn run_time_form(layer: &Exl3, x: &Rows, rounding: Rounding) -> Rows {
     let (x, svh) = (transformed_input(layer, x, rounding), exl3::scales(&layer.svh));
-    let blocks = (0..svh.len() / BLOCK).into_par_iter();
-    let products: Vec<Rows> = blocks.map(|block| matrix_product(&x, &exl3::inner_columns(layer, block))).collect();
-    Rows::join(&products).map_rows(|_, row| {
+    inner_product(layer, &x, rounding.sums).map_rows(|_, row| {
         exl3::hadamard(row);
         multiply(row, &svh);
     })
 }
 
-fn dense_form(layer: &Linear, x: &Rows) -> Rows {
-    Rows::join(&each_dense_block(layer, |block| matrix_product(x, &block)))
+/// `x·T`, at the padded widths.
+pub fn inner_product(layer: &Exl3, x: &Rows, sums: Precision) -> Rows {
+    let blocks = (0..exl3::widths(layer).1 / BLOCK).into_par_iter();
+    Rows::join(&blocks.map(|block| matrix_product(x, &exl3::inner_columns(layer, block), sums)).collect::<Vec<_>>())
+}
+
+fn dense_form(layer: &Linear, x: &Rows, sums: Precision) -> Rows {
+    Rows::join(&each_dense_block(layer, |block| matrix_product(x, &block, sums)))
 }
 
 /// Calls `visit` on each run of 128 rows of the (outputs, inputs) matrix, with the padding dropped.

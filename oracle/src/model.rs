@@ -2,7 +2,7 @@
 
 use exl3_checkpoint::{Config, Weights};
 
-use crate::{Observer, Rounding, Rows, Selection, Stage, attention, hyper, linear, moe, norm};
+use crate::{Observer, Precision, Rounding, Rows, Selection, Stage, attention, hyper, linear, moe, norm};
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum PromptError {
@@ -61,27 +61,27 @@ pub fn layer(
     let (config, layer) = (&weights.config, &weights.layers[index]);
     observer.stage(index, Stage::LayerIn, streams);
 
-    let split = hyper::split(config, &layer.hc_attn, streams);
+    let split = hyper::split(config, &layer.hc_attn, streams, Precision::F64);
     let x = rounding.rows(norm::weighted(split.collapsed, &layer.attn_norm, config.rms_norm_eps));
     observer.stage(index, Stage::AttentionIn, &x);
     let y = attention::block(config, index, &layer.attn, &x, rounding, observer);
     observer.stage(index, Stage::AttentionOut, &y);
-    let streams = hyper::merge(&split.post, &split.comb, streams, &y);
+    let streams = hyper::merge(&split.post, &split.comb, streams, &y, Precision::F64);
     observer.stage(index, Stage::StreamsAfterAttention, &streams);
 
-    let split = hyper::split(config, &layer.hc_ffn, &streams);
+    let split = hyper::split(config, &layer.hc_ffn, &streams, Precision::F64);
     let x = rounding.rows(norm::weighted(split.collapsed, &layer.ffn_norm, config.rms_norm_eps));
     observer.stage(index, Stage::FfnIn, &x);
     let y = moe::block(index, &layer.ffn, &x, tokens, rounding, observer);
     observer.stage(index, Stage::FfnOut, &y);
-    let streams = hyper::merge(&split.post, &split.comb, &streams, &y);
+    let streams = hyper::merge(&split.post, &split.comb, &streams, &y, Precision::F64);
     observer.stage(index, Stage::LayerOut, &streams);
     streams
 }
 
 /// The logits, not rounded, from the last layer's streams.
 pub fn head(weights: &Weights, streams: &Rows, rounding: Rounding) -> Rows {
-    let z = hyper::collapse_for_head(&weights.config, &weights.hc_head, streams);
+    let z = hyper::collapse_for_head(&weights.config, &weights.hc_head, streams, Precision::F64);
     linear::apply_wide(&weights.head, &norm::weighted(z, &weights.norm, weights.config.rms_norm_eps), rounding)
 }
 
@@ -101,7 +101,7 @@ pub fn generate(
     check(&weights.config, prompt)?;
     let mut tokens = prompt.to_vec();
     while tokens.len() - prompt.len() < max_tokens && tokens.len() <= weights.config.max_position_embeddings {
-        match choose(forward(weights, &tokens, tokens.len() - 1, Rounding::Identity, &mut ())?.values()) {
+        match choose(forward(weights, &tokens, tokens.len() - 1, Rounding::EXACT, &mut ())?.values()) {
             id if id == weights.config.eos_token_id => break,
             id => tokens.push(id),
         }

@@ -1,6 +1,6 @@
 //! The router and the experts.
 
-use exl3_checkpoint::{Choice, Mlp, Moe};
+use exl3_checkpoint::{Choice, Expert, Mlp, Moe};
 
 use crate::norm::sigmoid;
 use crate::rows::{add_scaled, vector};
@@ -66,17 +66,28 @@ pub fn expert_weights(moe: &Moe, affinities: &Rows, chosen: &[Vec<usize>]) -> Ro
 
 /// `Σ_chosen ρ_e·FFN_e(x)`, not rounded. An expert named twice counts twice, and one never named is not read.
 pub fn routed_sum(moe: &Moe, x: &Rows, chosen: &[Vec<usize>], weights: &Rows, rounding: Rounding) -> Rows {
-    let mut assigned = vec![Vec::new(); moe.experts.len()];
+    weighted_sum(&moe.experts, x, chosen, weights, |rank, x| mlp(rank, moe.swiglu_limit, x, rounding))
+}
+
+/// [`routed_sum`] for any `ffn`, which gives one rank's output for the rows that chose its expert.
+pub fn weighted_sum(
+    experts: &[Expert],
+    x: &Rows,
+    chosen: &[Vec<usize>],
+    weights: &Rows,
+    ffn: impl Fn(&Mlp, &Rows) -> Rows,
+) -> Rows {
+    let mut assigned = vec![Vec::new(); experts.len()];
     for (t, experts) in chosen.iter().enumerate() {
         for (slot, &expert) in experts.iter().enumerate() {
             assigned[expert].push((t, weights.row(t)[slot]));
         }
     }
     let mut sum = Rows::zeros(x.count(), x.width());
-    for (expert, assigned) in moe.experts.iter().zip(assigned).filter(|(_, assigned)| !assigned.is_empty()) {
+    for (expert, assigned) in experts.iter().zip(assigned).filter(|(_, assigned)| !assigned.is_empty()) {
         let inputs = x.select(assigned.iter().map(|&(t, _)| t));
         for rank in &expert.ranks {
-            let outputs = mlp(rank, moe.swiglu_limit, &inputs, rounding);
+            let outputs = ffn(rank, &inputs);
             for (&(t, weight), output) in assigned.iter().zip(outputs.iter()) {
                 add_scaled(sum.row_mut(t), weight, output);
             }

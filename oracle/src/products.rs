@@ -2,24 +2,28 @@
 
 use rayon::prelude::*;
 
-use crate::Rows;
+use crate::{Precision, Rows};
 
 /// Partial sums kept for each product, so that the compiler may use vectors.
 const LANES: usize = 4;
 const TOKENS_A_TASK: usize = 32;
 
 /// `out[t][j] = x[t] · w[j]`
-pub(crate) fn matrix_product(x: &Rows, w: &Rows) -> Rows {
+pub(crate) fn matrix_product(x: &Rows, w: &Rows, sums: Precision) -> Rows {
     assert_eq!(x.width(), w.width(), "the input's width is not the layer's");
     let (x, w): (Vec<_>, Vec<_>) = (x.iter().collect(), w.iter().collect());
     let mut out = Rows::zeros(x.len(), w.len());
     let tasks = out.values_mut().par_chunks_mut(TOKENS_A_TASK * w.len()).zip(x.par_chunks(TOKENS_A_TASK));
-    tasks.for_each(|(out, x)| dots(x, &w, out));
+    tasks.for_each(|(out, x)| dots(x, &w, out, sums));
     out
 }
 
 /// `out[i · b.len() + j] = a[i] · b[j]`
-pub(crate) fn dots(a: &[&[f64]], b: &[&[f64]], out: &mut [f64]) {
+pub(crate) fn dots(a: &[&[f64]], b: &[&[f64]], out: &mut [f64], sums: Precision) {
+    if sums != Precision::F64 {
+        let products = a.iter().flat_map(|a| b.iter().map(move |b| sums.dot(a, b)));
+        return out.iter_mut().zip(products).for_each(|(out, product)| *out = product);
+    }
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx") {
         #[target_feature(enable = "avx")]

@@ -100,6 +100,12 @@ pub struct Measurement {
     pub heat_map: Option<HeatMap>,
     /// What happened, in words.
     pub detail: Option<String>,
+    /// The known fault that explains a red case of an outside implementation.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diagnosis: Option<String>,
+    /// Why an outside implementation declined the case. It did not run, and decides nothing unless all are declined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declined: Option<String>,
     #[serde(default)]
     pub seconds: f64,
 }
@@ -136,16 +142,21 @@ impl Measurement {
         Self { name: name.into(), detail: Some(why.into()), ..Self::default() }
     }
 
+    pub fn declined(name: impl Into<String>, reason: &str) -> Self {
+        Self { declined: Some(reason.to_owned()), ..Self::not_run(name, format!("declined: {reason}")) }
+    }
+
     /// Adds the error that a test printed. The status stays what the test's exit code made it.
     pub fn with_metric(self, metric: Deviation) -> Self {
         Self { metric: Some(metric), ratio: metric.ratio(), ..self }
     }
 
     /// The case that decides for them all: the first red one, else one that did not run, else the largest ratio.
+    /// A declined case comes last.
     pub fn deciding<'a>(cases: impl IntoIterator<Item = &'a Self>) -> Option<&'a Self> {
         let rank = |case: &Self| {
             let size = case.ratio.or(case.metric.and_then(|metric| metric.error));
-            (case.status, size.filter(|_| case.status == Status::Green))
+            (case.declined.is_none(), case.status, size.filter(|_| case.status == Status::Green))
         };
         cases.into_iter().reduce(|worst, case| if rank(case) > rank(worst) { case } else { worst })
     }

@@ -7,7 +7,7 @@ use exl3_engine::context::View;
 use exl3_engine::model;
 use exl3_engine::observer::Stage;
 use exl3_oracle::attention::{self, Keys};
-use exl3_oracle::{Rotary, Rows, Selection, compressor, indexer, linear, norm};
+use exl3_oracle::{Rotary, Rounding, Rows, Selection, compressor, indexer, linear, norm};
 use half::f16;
 
 use super::findings::{Findings, unbounded, wide};
@@ -153,7 +153,7 @@ impl Stages<'_> {
             let head_weights = unbounded(head_weights.clone(), rounding);
             let scores = |(index, position): (usize, &usize)| {
                 let keys = &keys[..(position + 1) / weights.compressor.ratio];
-                indexer::scores(queries.row(index), head_weights.row(index), keys)
+                indexer::scores(queries.row(index), head_weights.row(index), keys, Rounding::EXACT)
             };
             Selection::top(positions.iter().enumerate().map(scores).collect(), config.index_topk)
         })?;

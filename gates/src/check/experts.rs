@@ -74,7 +74,7 @@ fn router(
     let chosen: Vec<_> = positions.iter().filter_map(|&position| ids.ids(position, weights.top_k)).collect();
     findings.choices(&format!("{name}.choice"), &chosen, |it| moe::choose(weights, &affinities(it), &tokens))?;
     // Nothing between the logits and the weights is stored in fp16.
-    let expected = moe::expert_weights(weights, &affinities(Rounding::Identity), &chosen);
+    let expected = moe::expert_weights(weights, &affinities(Rounding::EXACT), &chosen);
     findings.compare(&format!("{name}.weights"), &shares, positions, |_| expected.clone())?;
     Ok((ids, shares))
 }

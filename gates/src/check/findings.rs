@@ -63,7 +63,7 @@ impl Findings {
         oracle: impl Fn(Rounding) -> Selection,
     ) -> Result<()> {
         self.begin(operation);
-        let case = compare::near_tie(operation, &oracle(Rounding::Identity), &oracle(Rounding::Fp16), chosen);
+        let case = compare::near_tie(operation, &oracle(Rounding::EXACT), &oracle(Rounding::FP16), chosen);
         require(case.status == Status::Green, Reason::Numeric, || {
             format!("a choice is wrong: among those compared, {}", case.detail.clone().unwrap_or_default())
         })?;

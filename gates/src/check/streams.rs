@@ -6,7 +6,7 @@ use exl3_engine::context::{Context, View};
 use exl3_engine::ops::embed::Embedding;
 use exl3_engine::ops::hyper::{HyperConnection, MIXING, Residual, STREAMS};
 use exl3_engine::ops::linear::Linears;
-use exl3_oracle::{Rows, hyper, model, norm};
+use exl3_oracle::{Precision, Rows, hyper, model, norm};
 
 use super::findings::{Findings, wide};
 use super::pass::{Output, Pass};
@@ -46,7 +46,7 @@ impl<'a> Streams<'a> {
     pub fn collapse(&mut self, findings: &mut Findings, name: &str, mixer: &Mixer, weight: &Tensor) -> Result<Output> {
         let (config, positions) = (self.pass.config, &self.pass.plan.positions);
         let (output, streams) = self.merge_and_collapse(findings, name, mixer, weight)?;
-        let split = hyper::split(config, mixer, &streams);
+        let split = hyper::split(config, mixer, &streams, Precision::F64);
         let mixing = Output::new(positions.iter().copied(), &self.at_positions(&self.mixing)?);
         let expected = Rows::join(&[split.post, split.comb]);
         findings.compare(&format!("{name}.mixing"), &mixing, positions, |_| expected.clone())?;
@@ -59,7 +59,7 @@ impl<'a> Streams<'a> {
     pub fn head(&mut self, findings: &mut Findings, weights: &Weights) -> Result<()> {
         let (Pass { device, config, plan, .. }, weight) = (self.pass, &weights.norm);
         let (output, streams) = self.merge_and_collapse(findings, "hc_head", &weights.hc_head, weight)?;
-        let collapsed = hyper::collapse_for_head(config, &weights.hc_head, &streams);
+        let collapsed = hyper::collapse_for_head(config, &weights.hc_head, &streams, Precision::F64);
         findings.compare(name_of(weight), &output, &plan.positions, |rounding| {
             rounding.rows(norm::weighted(collapsed.clone(), weight, config.rms_norm_eps))
         })?;
@@ -108,7 +108,7 @@ impl<'a> Streams<'a> {
     fn merged(&self, update: &Buffer<f32>) -> Result<Rows> {
         let mixing = self.at_positions(&self.mixing)?;
         let (post, comb) = (mixing.columns(0..STREAMS), mixing.columns(STREAMS..MIXING));
-        Ok(hyper::merge(&post, &comb, &self.at_positions(&self.values)?, &self.at_positions(update)?))
+        Ok(hyper::merge(&post, &comb, &self.at_positions(&self.values)?, &self.at_positions(update)?, Precision::F64))
     }
 
     /// Of a buffer with a row for each token.

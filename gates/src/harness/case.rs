@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use exl3_device::{Kernel, Kind, Source};
 
-use super::{Result, Trial};
+use super::{Exam, Result};
+use crate::problem::{Generator, Problem};
 
 #[derive(Clone, Copy)]
 pub struct Gate {
@@ -36,11 +37,13 @@ pub struct Setup {
     pub save_red: Option<PathBuf>,
 }
 
-type Body = dyn Fn(&mut Trial) -> Result<()>;
+type Body = dyn Fn(&mut Exam) -> Result<()>;
+type Pose = dyn Fn(&mut Generator) -> Result<Vec<Box<dyn Problem>>>;
 
 pub struct Case {
     pub name: String,
     pub(super) body: Box<Body>,
+    pub(crate) pose: Option<Box<Pose>>,
     pub(super) launches: Vec<String>,
     pub(super) kernels: Vec<Kernel>,
     pub(super) only_on: Option<Kind>,
@@ -48,8 +51,28 @@ pub struct Case {
 
 impl Case {
     /// The name is unique in its gate, and seeds the case.
-    pub fn new(name: impl Into<String>, body: impl Fn(&mut Trial) -> Result<()> + 'static) -> Self {
-        Self { name: name.into(), body: Box::new(body), launches: Vec::new(), kernels: Vec::new(), only_on: None }
+    pub fn new(name: impl Into<String>, body: impl Fn(&mut Exam) -> Result<()> + 'static) -> Self {
+        let (name, body) = (name.into(), Box::new(body));
+        Self { name, body, pose: None, launches: Vec::new(), kernels: Vec::new(), only_on: None }
+    }
+
+    /// A case whose problems the engine and any other subject both take.
+    pub(crate) fn of_problems<P: Problem + 'static>(
+        name: &str,
+        draw: impl Fn(&mut Generator) -> Vec<P> + Clone + 'static,
+        examine: impl Fn(&mut Exam, &[P]) -> Result<()> + 'static,
+    ) -> Self {
+        let posed = draw.clone();
+        Self::new(name, move |exam| examine(exam, &draw(&mut exam.generator()))).posing(move |it| Ok(posed(it)))
+    }
+
+    /// Opens the case to other subjects than the engine. `draw` gives the problems that the case's body runs.
+    pub(crate) fn posing<P: Problem + 'static>(
+        self,
+        draw: impl Fn(&mut Generator) -> Result<Vec<P>> + 'static,
+    ) -> Self {
+        let boxed = |problem: P| Box::new(problem) as Box<dyn Problem>;
+        Self { pose: Some(Box::new(move |generator| Ok(draw(generator)?.into_iter().map(boxed).collect()))), ..self }
     }
 
     /// Makes the case red unless it launches these. Each is a function's name, or an instantiation in which `*` stands

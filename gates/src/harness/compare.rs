@@ -3,13 +3,15 @@
 use exl3_oracle::{Rounding, Rows, Selection};
 use exl3_record::{Deviation, Element, HeatMap, Measurement, Reason};
 
-/// Every tolerance is this many times what rounding to fp16 does to the oracle's own result.
+/// Every tolerance is this many times what rounding does to the oracle's own result.
 pub(super) const MULTIPLE: f64 = 4.0;
-/// The least tolerance by relative RMS, for results that only f32 sums round. Tensor cores truncate, so their error
-/// grows with the length of a sum: to an estimated 1.3e-5 for 8,192 terms.
-const F32_RMS: f64 = 1.0 / 32768.0;
-/// The least tolerance for one element, as a share of its row's RMS.
-const F32_ELEMENT: f64 = 4.0 * F32_RMS;
+/// The least tolerance by relative RMS for a matrix product. Tensor cores truncate, so their error grows with the
+/// length of a sum: to an estimated 1.3e-5 for 8,192 terms.
+const LEAST_OF_PRODUCTS: f64 = 1.0 / 32768.0;
+/// The same where the oracle rounds the f32 sums itself. A GPU's exponential and reciprocal are off by two last places.
+const LEAST_OF_F32: f64 = MULTIPLE * f32::EPSILON as f64;
+/// How much larger the least tolerance is for the worst element.
+const ELEMENT_TO_RMS: f64 = 4.0;
 /// The least gap between two scores, as a share of the larger, that counts as more than a tie.
 const F32_TIE: f64 = 16.0 * f32::EPSILON as f64;
 /// The RMS of a narrower row says too little about its scale.
@@ -26,7 +28,11 @@ pub struct Expected {
 
 impl Expected {
     pub fn new(mut oracle: impl FnMut(Rounding) -> Rows) -> Self {
-        Self { exact: oracle(Rounding::Identity), rounded: oracle(Rounding::Fp16) }
+        Self { exact: oracle(Rounding::EXACT), rounded: oracle(Rounding::FP16) }
+    }
+
+    pub(crate) fn pairs(exact: Vec<Rows>, rounded: Vec<Rows>) -> Vec<Self> {
+        exact.into_iter().zip(rounded).map(|(exact, rounded)| Self { exact, rounded }).collect()
     }
 
     /// The same part of both results.
@@ -39,8 +45,17 @@ impl Expected {
         self.compare_pair(name, actual, &self.exact)
     }
 
+    /// As [`Self::compare`], for a rounded result that has all of f32's rounding in it, that of sums too.
+    pub fn compare_finely(&self, name: &str, actual: &Rows) -> Measurement {
+        self.measure(name, actual, &self.exact, LEAST_OF_F32)
+    }
+
     /// Compares two results of the engine with each other. Scales and tolerances still come from the oracle alone.
     pub fn compare_pair(&self, name: &str, actual: &Rows, other: &Rows) -> Measurement {
+        self.measure(name, actual, other, LEAST_OF_PRODUCTS)
+    }
+
+    fn measure(&self, name: &str, actual: &Rows, other: &Rows, least: f64) -> Measurement {
         let Self { exact, rounded } = self;
         if let Some(misfit) = misfit(name, actual, exact).or_else(|| misfit(name, other, exact)) {
             return misfit;
@@ -54,8 +69,8 @@ impl Expected {
         let scales = row_scales(exact);
         let errors: Vec<f64> = actual.values().iter().zip(other.values()).map(|(a, b)| a - b).collect();
         let rms =
-            Deviation::new(rms(&errors) / rms(exact.values()), (MULTIPLE * rounded.relative_rms(exact)).max(F32_RMS));
-        let tolerance = (MULTIPLE * worst(rounded, exact, &scales).1).max(F32_ELEMENT);
+            Deviation::new(rms(&errors) / rms(exact.values()), (MULTIPLE * rounded.relative_rms(exact)).max(least));
+        let tolerance = (MULTIPLE * worst(rounded, exact, &scales).1).max(ELEMENT_TO_RMS * least);
         by_element(name, Some(rms), actual, other, &scales, tolerance)
     }
 }
@@ -100,7 +115,7 @@ fn rms(values: &[f64]) -> f64 {
     (values.iter().map(|value| value * value).sum::<f64>() / values.len() as f64).sqrt()
 }
 
-fn row_scales(exact: &Rows) -> Vec<f64> {
+pub(crate) fn row_scales(exact: &Rows) -> Vec<f64> {
     let whole = rms(exact.values());
     exact.iter().map(|row| if row.len() < NARROWEST_ROW { whole } else { rms(row).max(SMALLEST_ROW * whole) }).collect()
 }

@@ -8,7 +8,7 @@ use exl3_device::{Device, Kernel, Options, Source, Target};
 use exl3_record::{Measurement, Reason, Status};
 
 use super::case::matches;
-use super::{Case, Gate, Result, Setup, Trial, failure, saved};
+use super::{Case, Exam, Gate, Result, Setup, failure, saved};
 
 /// NaN in f16 and in f32.
 const POISON: u8 = 0xFF;
@@ -68,8 +68,8 @@ impl Examiner {
         let (mut launched, mut all_green) = (BTreeSet::new(), true);
         for case in cases {
             report(Report::Started(case.name.clone()));
-            let mut trial = Trial::new(&self.device, &self.setup, self.gate.name, &case.name);
-            let measurement = match self.measure(case, &mut trial) {
+            let mut exam = Exam::new(&self.device, &self.setup, self.gate.name, &case.name);
+            let measurement = match self.measure(case, &mut exam) {
                 Ok(measurement) => measurement,
                 Err(log) => {
                     report(Report::CompileFailed(log));
@@ -77,17 +77,17 @@ impl Examiner {
                 }
             };
             let (status, reason) = (measurement.status, measurement.reason);
-            report(Report::Launched(trial.launched.iter().cloned().collect()));
+            report(Report::Launched(exam.launched.iter().cloned().collect()));
             report(Report::Measured(Box::new(measurement)));
             if let Some(folder) = self.setup.save_red.as_deref().filter(|_| status == Status::Red) {
-                saved::save(folder, &case.name, &trial.tensors)
+                saved::save(folder, &case.name, &exam.tensors)
                     .with_context(|| format!("cannot save the red case in {}", folder.display()))?;
             }
             // A GPU that has faulted runs nothing more.
             if reason == Some(Reason::Fault) || status == Status::Red && stop_at_red {
                 return Ok(());
             }
-            launched.append(&mut trial.launched);
+            launched.append(&mut exam.launched);
             all_green &= status == Status::Green;
         }
         if let Some(red) = unlaunched(LAUNCHES, &self.launches, &launched).filter(|_| names.is_none() && all_green) {
@@ -97,20 +97,20 @@ impl Examiner {
     }
 
     /// `Err` is a compiler's log.
-    fn measure(&self, case: &Case, trial: &mut Trial) -> Result<Measurement, String> {
+    fn measure(&self, case: &Case, exam: &mut Exam) -> Result<Measurement, String> {
         let start = Instant::now();
-        let outcome = self.device.prepare(&case.kernels).map_err(Into::into).and_then(|()| (case.body)(trial));
+        let outcome = self.device.prepare(&case.kernels).map_err(Into::into).and_then(|()| (case.body)(exam));
         let after = self.device.synchronize().and_then(|()| self.device.check_guards());
-        trial.take_log();
+        exam.take_log();
         let failed = |error| failure::measure(&case.name, &error);
         let (outcome, after) = (outcome.err().map(failed).transpose()?, after.err().map(|it| failed(it.into())));
         let labelled = |found: &Measurement| {
             let detail = found.detail.as_ref().map_or(found.name.clone(), |it| format!("{}: {it}", found.name));
             Measurement { detail: Some(detail), ..found.clone() }
         };
-        let compared = Measurement::deciding(&trial.comparisons).map(labelled);
+        let compared = Measurement::deciding(&exam.comparisons).map(labelled);
         let compared = compared.or(outcome.is_none().then(|| Measurement::not_run("", "it compared nothing")));
-        let missing = unlaunched(&case.name, &case.launches, &trial.launched).filter(|_| outcome.is_none());
+        let missing = unlaunched(&case.name, &case.launches, &exam.launched).filter(|_| outcome.is_none());
         let found: Vec<_> = [after.transpose()?, compared, outcome, missing].into_iter().flatten().collect();
         let deciding = Measurement::deciding(&found).cloned().unwrap_or_default();
         Ok(Measurement { name: case.name.clone(), seconds: start.elapsed().as_secs_f64(), ..deciding })

@@ -3,9 +3,9 @@
 use exl3_record::{Deviation, Measurement, Reason};
 
 use super::compare::MULTIPLE;
-use super::{Expected, Result, Trial, require};
+use super::{Exam, Expected, Result, require};
 
-impl Trial {
+impl Exam {
     /// Unlike [`Self::near_tie`], one tolerance serves all tokens: a token's few scores may happen to round hardly at all.
     pub fn near_tie_throughout(&mut self, label: &str, scores: &Expected, shortfalls: &[f64]) -> Result<()> {
         let roundings = scores.exact.values().iter().zip(scores.rounded.values()).map(|(a, b)| (a - b).abs());

@@ -91,7 +91,7 @@ fn narrow(trial: &mut Trial) -> Result<()> {
     let mut request = Request::new(&prompt, 1);
     request.wants_logits = true;
     let actual = generate(&mut load(trial, &weights, 4)?, &[request], |_| {})?[0].logits.concat();
-    let expected = model::forward(&weights, &prompt, 2, Rounding::Identity, &mut ())?;
+    let expected = model::forward(&weights, &prompt, 2, Rounding::EXACT, &mut ())?;
     trial.compare_within("logits", &Rows::widen(config.vocab_size, &actual), &expected, 1e-2);
     Ok(())
 }

@@ -1,7 +1,7 @@
 use std::cell::Cell;
 
 use exl3_device::{Source, Target};
-use exl3_gates::harness::{Case, Examiner, Expected, Gate, Report, Result, Setup, Trial};
+use exl3_gates::harness::{Case, Exam, Examiner, Expected, Gate, Report, Result, Setup};
 use exl3_oracle::{Rows, Selection};
 use exl3_record::{Measurement, Reason, Status};
 
@@ -29,8 +29,8 @@ fn one(value: f64) -> Rows {
     Rows::new(1, vec![value])
 }
 
-fn compares(trial: &mut Trial, values: &[f64]) -> Result<()> {
-    values.iter().for_each(|&value| trial.compare(&value.to_string(), &one(value), &Expected::new(|_| one(1.0))));
+fn compares(exam: &mut Exam, values: &[f64]) -> Result<()> {
+    values.iter().for_each(|&value| exam.compare(&value.to_string(), &one(value), &Expected::new(|_| one(1.0))));
     Ok(())
 }
 
@@ -64,7 +64,7 @@ fn a_choice_may_differ_only_within_rounding_of_a_tie() {
     let cases = |_: &Setup| {
         let taking = |id: usize| {
             let [exact, rounded] = [1.0, 1.0001].map(|best| Selection::top(vec![vec![best, 0.9999, 0.99]], 1));
-            Case::new(id.to_string(), move |trial| trial.near_tie("", &exact, &rounded, &[vec![id]]))
+            Case::new(id.to_string(), move |exam| exam.near_tie("", &exact, &rounded, &[vec![id]]))
         };
         Ok((0..4).map(taking).collect())
     };
@@ -75,13 +75,13 @@ fn a_choice_may_differ_only_within_rounding_of_a_tie() {
 #[test]
 fn the_oracle_runs_once_for_each_seed_and_rounding() {
     thread_local!(static PASSES: Cell<usize> = const { Cell::new(0) });
-    fn body(trial: &mut Trial) -> Result<()> {
-        let seeded = one((trial.seed % 1000) as f64);
-        let expected = trial.expect("", |_| {
+    fn body(exam: &mut Exam) -> Result<()> {
+        let seeded = one((exam.seed % 1000) as f64);
+        let expected = exam.expect("", |_| {
             PASSES.set(PASSES.get() + 1);
             seeded.clone()
         });
-        trial.compare("", &seeded, &expected);
+        exam.compare("", &seeded, &expected);
         Ok(())
     }
     let folder = tempfile::tempdir().unwrap();

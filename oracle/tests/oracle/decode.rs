@@ -1,6 +1,6 @@
 use exl3_checkpoint::{Dtype, Exl3, Marker, Matrix, Scales, Tensor};
 use exl3_fixtures as fixtures;
-use exl3_oracle::{Rounding, exl3, fp8, linear};
+use exl3_oracle::{Precision, Rounding, exl3, fp8, linear};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -22,7 +22,7 @@ fn all_27_products_are_within_fp16_rounding_of_exllamav3s() {
     let file = fixtures::open("linear.safetensors");
     let x = rows(&file, "x");
     for name in file.exl3_layers() {
-        let y = linear::apply(&file.linear(name).unwrap(), &x, Rounding::Identity);
+        let y = linear::apply(&file.linear(name).unwrap(), &x, Rounding::EXACT);
         assert_close(name, &rows(&file, &format!("{name}.y")), &y, 1e-3);
         assert_close(name, &rows(&file, &format!("{name}.y_row0")), &y.select([0]), 1e-3);
     }
@@ -82,12 +82,12 @@ fn rounding_keeps_every_fp16_and_sends_ties_to_even() {
     for bits in 0..0x7BFF {
         let (low, high) = (value(bits), value(bits + 1));
         let tie = (low + high) / 2.0;
-        let rounded = [low, tie.next_down(), tie, tie.next_up(), -high].map(|v| Rounding::Fp16.value(v));
+        let rounded = [low, tie.next_down(), tie, tie.next_up(), -high].map(|v| Rounding::FP16.value(v));
         assert_eq!(rounded, [low, low, if bits % 2 == 0 { low } else { high }, high, -high]);
     }
-    let past = [65519.9, 65520.0, -1e300, f64::INFINITY].map(|v| Rounding::Fp16.value(v));
+    let past = [65519.9, 65520.0, -1e300, f64::INFINITY].map(|v| Rounding::FP16.value(v));
     assert_eq!(past, [65504.0, f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY]);
-    assert!(Rounding::Fp16.value(f64::NAN).is_nan());
+    assert!(Rounding::FP16.value(f64::NAN).is_nan());
 }
 
 proptest! {
@@ -100,6 +100,19 @@ proptest! {
         for t in 0..256 {
             let end = ring + (t + 1) * 2 * tile.len() / 16;
             prop_assert_eq!(exl3::window(&tile, t), (end - 16..end).fold(0, |window, p| window << 1 | bit(p)));
+        }
+    }
+}
+
+#[test]
+fn rounding_to_bf16_and_f32_agrees_with_those_types() {
+    for bits in (0x0080_0000..0x7F00_0000u32).step_by(0x1000).flat_map(|bits| [bits, bits + 1]) {
+        let value = f32::from_bits(bits);
+        assert_eq!(Precision::Bf16.value((-value).into()), -half::bf16::from_f32(value).to_f64());
+        let tie = (f64::from(value) + f64::from(value.next_up())) / 2.0;
+        for between in [tie.next_down(), tie, tie.next_up()] {
+            assert_eq!(Precision::F32.value(between), f64::from(between as f32));
+            assert_eq!(Precision::TruncatedF32.value(-between), f64::from(-value));
         }
     }
 }

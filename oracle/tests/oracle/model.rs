@@ -12,7 +12,7 @@ fn assert_logits_match(weights: &Weights, file: &str) {
     assert_eq!(cases.len(), 6);
     for (i, case) in cases.iter().enumerate() {
         let tokens = [case.prompt_ids.as_slice(), &case.greedy_ids].concat();
-        let logits = model::forward(weights, &tokens, case.prompt_ids.len() - 1, Rounding::Identity, &mut ()).unwrap();
+        let logits = model::forward(weights, &tokens, case.prompt_ids.len() - 1, Rounding::EXACT, &mut ()).unwrap();
         assert_close(&format!("{file}, case {i}"), &logits, &rows(&reference, &format!("case{i}.logits")), 1e-5);
     }
 }
@@ -75,14 +75,14 @@ impl Observer for Follow {
 fn rounding_moves_the_logits_a_little_and_an_overruled_choice_moves_them_more() {
     let (weights, tokens) = (fixtures::tiny(), &fixtures::cases()[0].prompt_ids);
     let mut follow = Follow(Trace::default());
-    let exact = model::forward(&weights, tokens, 0, Rounding::Identity, &mut follow.0).unwrap();
-    let rounded = model::forward(&weights, tokens, 0, Rounding::Fp16, &mut follow).unwrap().relative_rms(&exact);
+    let exact = model::forward(&weights, tokens, 0, Rounding::EXACT, &mut follow.0).unwrap();
+    let rounded = model::forward(&weights, tokens, 0, Rounding::FP16, &mut follow).unwrap().relative_rms(&exact);
     assert!((5e-5..1e-3).contains(&rounded), "{rounded:e}");
 
     for (decision, wrong) in [(Decision::Experts, vec![0, 1]), (Decision::Entries, vec![])] {
         let right = follow.0.decisions[&(1, decision)].clone();
         follow.0.decisions.get_mut(&(1, decision)).unwrap().chosen.fill(wrong);
-        let overruled = model::forward(&weights, tokens, 0, Rounding::Identity, &mut follow).unwrap();
+        let overruled = model::forward(&weights, tokens, 0, Rounding::EXACT, &mut follow).unwrap();
         assert!(overruled.relative_rms(&exact) > 10.0 * rounded, "{decision:?}");
         follow.0.decisions.insert((1, decision), right);
     }

@@ -22,8 +22,8 @@ fn a_layer_of_any_format_and_odd_widths_is_its_dense_matrix_and_has_about_unit_g
                 *y = bias.row(0)[j] + x.row(t).iter().zip(dense.row(j)).map(|(x, w)| x * w).sum::<f64>();
             }
         });
-        assert_close(&format!("{format:?}"), &linear::apply(&layer, &x, Rounding::Identity), &expected, 1e-14);
-        let rounded = linear::apply(&layer, &x, Rounding::Fp16).relative_rms(&expected);
+        assert_close(&format!("{format:?}"), &linear::apply(&layer, &x, Rounding::EXACT), &expected, 1e-14);
+        let rounded = linear::apply(&layer, &x, Rounding::FP16).relative_rms(&expected);
         assert!((1e-4..5e-4).contains(&rounded), "{format:?}: {rounded:e}");
         let rms = (expected.values().iter().map(|y| y * y).sum::<f64>() / (7.0 * 131.0)).sqrt();
         assert!((0.5..2.0).contains(&rms), "{format:?}: {rms}");
@@ -36,8 +36,8 @@ fn the_run_time_form_is_the_dense_form() {
     let (x, layer) =
         (inputs(&mut random, 5, 384), random.linear("layer", 384, 256, Format::Exl3 { bits: 4.0, marker: None }));
     let Matrix::Exl3(exl3) = &layer.matrix else { panic!("the layer is EXL3") };
-    let dense = linear::apply(&layer, &x, Rounding::Identity);
-    assert_close("y", &linear::run_time_form(exl3, &x, Rounding::Identity), &dense, 1e-14);
+    let dense = linear::apply(&layer, &x, Rounding::EXACT);
+    assert_close("y", &linear::run_time_form(exl3, &x, Rounding::EXACT), &dense, 1e-14);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn operations_on_a_late_chunk_agree_with_the_whole_sequence() {
     let config = Config { sliding_window: 8, index_topk: 3, ..Config::tiny().with_layers(&[4]) };
     let mut random = Random::new(3);
     let attn = random.attention(&config, 0, &Formats::rank_sliced(3.0, 1));
-    let (x, mut trace, exact) = (inputs(&mut random, 30, 256), Trace::default(), Rounding::Identity);
+    let (x, mut trace, exact) = (inputs(&mut random, 30, 256), Trace::default(), Rounding::EXACT);
     attention::block(&config, 0, &attn, &x, exact, &mut trace);
     let (whole, late) = (|stage| &trace.stages[&(0, stage)], |stage| trace.stages[&(0, stage)].select(21..30));
     let (rotary, latent) = (Rotary::for_layer(&config, 0), late(Stage::QueryLatent));
@@ -81,8 +81,8 @@ fn operations_on_a_late_chunk_agree_with_the_whole_sequence() {
 fn an_expert_named_twice_counts_twice() {
     let mut random = Random::new(4);
     let (block, x) = (random.moe(&Config::tiny(), 0, &Formats::rank_sliced(2.0, 2)), inputs(&mut random, 1, 256));
-    let twice = moe::routed_sum(&block, &x, &[vec![3, 3]], &Rows::new(2, vec![0.5, 1.0]), Rounding::Identity);
-    let once = moe::routed_sum(&block, &x, &[vec![3]], &Rows::new(1, vec![1.5]), Rounding::Identity);
+    let twice = moe::routed_sum(&block, &x, &[vec![3, 3]], &Rows::new(2, vec![0.5, 1.0]), Rounding::EXACT);
+    let once = moe::routed_sum(&block, &x, &[vec![3]], &Rows::new(1, vec![1.5]), Rounding::EXACT);
     assert_close("routed sum", &twice, &once, 1e-14);
 }
 
@@ -110,7 +110,7 @@ fn random_models_of_both_layouts_stay_in_fp16s_range() {
     let config = Config { n_routed_experts: 3, ..Config::tiny().with_layers(&[4, 0]) };
     for formats in [Formats::converter(2.5, 5.0, 6.0, Some(Marker::Mul1)), Formats::rank_sliced(3.0, 4)] {
         let weights = Random::new(5).weights(&config, &formats);
-        let logits = model::forward(&weights, &[0, 7, 300, 767, 7], 0, Rounding::Fp16, &mut ()).unwrap();
+        let logits = model::forward(&weights, &[0, 7, 300, 767, 7], 0, Rounding::FP16, &mut ()).unwrap();
         let rms = (logits.values().iter().map(|v| v * v).sum::<f64>() / (5.0 * 768.0)).sqrt();
         assert!((0.5..2.0).contains(&rms), "{rms}");
     }

@@ -26,7 +26,7 @@ fn by_expert(ids: &[Vec<usize>], weights: &Rows) -> Rows {
 #[test]
 fn a_forward_pass_matches_every_tensor_of_the_trace() {
     let (reference, mut trace) = (fixtures::trace(), Trace::default());
-    model::forward(&fixtures::tiny(), &fixtures::cases()[2].prompt_ids, 283, Rounding::Identity, &mut trace).unwrap();
+    model::forward(&fixtures::tiny(), &fixtures::cases()[2].prompt_ids, 283, Rounding::EXACT, &mut trace).unwrap();
     assert_eq!(reference.names().len(), 30);
     for name in reference.names() {
         let (layer, part) = name.strip_prefix("layers.").unwrap().split_once('.').unwrap();
@@ -56,13 +56,12 @@ fn each_block_alone_turns_the_traced_input_into_the_traced_output() {
     let (reference, weights, tokens) = (fixtures::trace(), fixtures::tiny(), &fixtures::cases()[2].prompt_ids);
     for (i, layer) in weights.layers.iter().enumerate() {
         let traced = |part: &str| rows(&reference, &format!("layers.{i}.{part}"));
-        let y = attention::block(&weights.config, i, &layer.attn, &traced("attn.in"), Rounding::Identity, &mut ());
+        let y = attention::block(&weights.config, i, &layer.attn, &traced("attn.in"), Rounding::EXACT, &mut ());
         assert_close("attention", &y, &traced("attn.out"), TOLERANCE);
-        let y = moe::block(i, &layer.ffn, &traced("ffn.in"), tokens, Rounding::Identity, &mut ());
+        let y = moe::block(i, &layer.ffn, &traced("ffn.in"), tokens, Rounding::EXACT, &mut ());
         assert_close("experts", &y, &traced("ffn.out"), TOLERANCE);
         let chosen = ids(&reference, &format!("layers.{i}.ffn.expert_ids"));
-        let y =
-            moe::routed_sum(&layer.ffn, &traced("ffn.in"), &chosen, &traced("ffn.expert_weights"), Rounding::Identity);
+        let y = moe::routed_sum(&layer.ffn, &traced("ffn.in"), &chosen, &traced("ffn.expert_weights"), Rounding::EXACT);
         assert_close("routed sum", &y, &traced("ffn.routed_out"), TOLERANCE);
     }
 }

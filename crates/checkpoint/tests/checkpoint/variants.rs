@@ -25,7 +25,7 @@ fn every_accepted_form_gives_the_clean_checkpoints_result() {
         // The same tensors need no forward pass to give the same result.
         if contents(variant.tensors()) != contents(clean.tensors()) {
             let tokens = &exl3_fixtures::cases()[0].prompt_ids[..12];
-            let logits = |weights| model::forward(weights, tokens, 0, Rounding::Identity, &mut ()).unwrap();
+            let logits = |weights| model::forward(weights, tokens, 0, Rounding::EXACT, &mut ()).unwrap();
             let error = logits(&variant).relative_rms(&logits(&clean));
             assert!(error <= if exact { 0.0 } else { 1e-6 }, "{}: {error:e}", form.name);
         }

@@ -1,0 +1,62 @@
+//! The cases of `attention`.
+
+use super::engine::{MERGE, NARROW, WIDE};
+use super::scenario::Scenario;
+use crate::harness::{Case, Result, Setup};
+use crate::operations::memory::Poison;
+use crate::operations::sequences::{FAR, Place, Span};
+
+const WINDOW: Scenario = Scenario {
+    heads: 2,
+    window: 8,
+    ratio: 0,
+    top_k: None,
+    multiprocessors: 1,
+    level: 0.0,
+    place: Place::Start,
+    poison: Poison::Nan,
+};
+const POOL: Scenario = Scenario { window: 30, ratio: 4, ..WINDOW };
+const SPLIT: Scenario = Scenario { multiprocessors: 132, ..POOL };
+
+pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
+    let case = |name: &str, scenario: Scenario, spans: &[Span]| scenario.case(name, spans);
+    let split = |name: &str, scenario: Scenario, spans: &[Span]| case(name, scenario, spans).launching([NARROW, MERGE]);
+    let wide = |name: &str, scenario: Scenario, spans: &[Span]| case(name, scenario, spans).launching([WIDE]);
+    let top = |top_k, scenario| Scenario { top_k: Some(top_k), ..scenario };
+    let mut cases = vec![
+        case("window-edge", WINDOW, &[(1, 0..2), (0, 6..10), (2, FAR - 1..FAR + 1)]),
+        case("step-longer-than-window", Scenario { window: 3, poison: Poison::Large, ..WINDOW }, &[(3, 10..16)]),
+        case("every-place-in-a-block", Scenario { heads: 9, ..POOL }, &[(1, 2..8), (0, 138..140)]),
+        case("pages-past-32-bits", Scenario { place: Place::Past32Bits, ..POOL }, &[(1, 135..136)]),
+        case("pages-8-gib-apart", Scenario { place: Place::BothEnds, window: 29, ..POOL }, &[(1, 135..136)]),
+        case("scores-near-100", Scenario { heads: 16, level: 100.0, ..POOL }, &[(0, 160..162)]),
+        split(
+            "top-k-with-idle-splits",
+            top(36, Scenario { heads: 5, ..SPLIT }),
+            &[(2, 0..1), (0, 142..144), (1, 300..302)],
+        ),
+        split("scores-near-minus-100", Scenario { heads: 16, level: -100.0, ..SPLIT }, &[(0, 160..162)]),
+        split("far-window", Scenario { window: 33, ratio: 0, ..SPLIT }, &[(1, FAR..FAR + 1), (0, 31..33)]),
+        split("32-splits", Scenario { heads: 1, window: 128, ..SPLIT }, &[(1, 3700..3701)]),
+        case("ten-tiles-in-a-block", top(270, POOL), &[(1, 1200..1201)]),
+        case("17-heads-narrow", Scenario { heads: 17, multiprocessors: 3, ..POOL }, &[(0, 20..22)]).launching([NARROW]),
+        wide("17-heads", top(40, Scenario { heads: 17, poison: Poison::Large, ..POOL }), &[(1, 9..10), (0, 200..202)]),
+        wide("57-heads", Scenario { heads: 57, multiprocessors: 2, ..POOL }, &[(1, 430..431)]),
+        split(
+            "41-heads-ratio-128",
+            Scenario { heads: 41, window: 128, ratio: 128, multiprocessors: 18, poison: Poison::Large, ..POOL },
+            &[(0, 126..128), (1, 383..384)],
+        ),
+    ];
+    if setup.full_size {
+        let flash = Scenario { heads: 64, window: 128, ..SPLIT };
+        let (decode, prefill) = ([(1, FAR - 1..FAR), (0, 4096..4097)], [(1, FAR - 34..FAR)]);
+        for (kind, scenario) in [("ratio-4", top(512, flash)), ("ratio-128", Scenario { ratio: 128, ..flash })] {
+            cases.push(split(&format!("v4-flash-{kind}-decode"), scenario, &decode).gpu_only());
+            cases.push(case(&format!("v4-flash-{kind}-prefill"), scenario, &prefill).gpu_only());
+            cases.push(wide(&format!("v4-flash-{kind}-wide-prefill"), scenario, &[(1, FAR - 66..FAR)]).gpu_only());
+        }
+    }
+    Ok(cases)
+}

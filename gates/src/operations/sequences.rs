@@ -1,0 +1,165 @@
+//! Synthetic state: a step's rows, and the rings and pages of its sequences.
+
+use std::ops::Range;
+
+use exl3_device::{Buffer, Device};
+use exl3_engine::cache::{PAGE_TOKENS, Pool, ROLLBACK_TOKENS, Recent};
+use exl3_engine::context::View;
+use exl3_engine::step::{Row, Step};
+use exl3_oracle::Rows;
+use half::f16;
+use rand::seq::SliceRandom;
+
+use super::memory::{Float, Poison};
+use crate::harness::{Exam, Result};
+
+/// The longest context that the gates reach.
+pub const FAR: usize = 393_216;
+/// Cases number their sequences below this.
+pub const SEQUENCES: usize = 4;
+
+/// A sequence, and the positions that a step adds to it.
+pub type Span = (usize, Range<usize>);
+
+/// A step's rows, on the host and on the device.
+pub struct Batch {
+    pub rows: Vec<Row>,
+    on_device: Buffer<Row>,
+}
+
+impl Batch {
+    pub fn new(device: &Device, spans: &[Span]) -> Result<Self> {
+        let rows_of = |(sequence, positions): &Span| {
+            Row::run(*sequence, positions.start, &vec![0; positions.len()]).collect::<Vec<_>>()
+        };
+        Self::of_rows(device, spans.iter().flat_map(rows_of).collect())
+    }
+
+    pub fn of_rows(device: &Device, rows: Vec<Row>) -> Result<Self> {
+        Ok(Self { on_device: device.upload(&rows)?, rows })
+    }
+
+    pub fn step(&self) -> Step {
+        Step::new(&self.rows, self.on_device.ptr())
+    }
+}
+
+/// A ring for each sequence.
+pub struct Rings<T> {
+    buffer: Buffer<T>,
+    pub length: usize,
+    width: usize,
+}
+
+impl<T: Float> Rings<T> {
+    /// With room for a rollback beyond the `needed` rows, as the engine's have.
+    pub fn new(device: &Device, needed: usize, width: usize, poison: Poison) -> Result<Self> {
+        let length = needed + ROLLBACK_TOKENS;
+        Ok(Self { buffer: poison.buffer(device, SEQUENCES * length * width)?, length, width })
+    }
+
+    pub fn with_step(&self, step: View<T>) -> Recent {
+        Recent::new(step, self.buffer.ptr(), self.length, self.width)
+    }
+
+    pub fn write(&self, sequence: usize, position: usize, values: &[f64]) -> Result<()> {
+        Ok(self.buffer.write(self.offset(sequence, position), &T::narrow_all(values))?)
+    }
+
+    pub fn read(&self, sequence: usize, positions: Range<usize>) -> Result<Rows> {
+        let all = self.buffer.read()?;
+        let rows = positions.map(|position| &all[self.offset(sequence, position)..][..self.width]);
+        Ok(Rows::widen(self.width, &rows.collect::<Vec<_>>().concat()))
+    }
+
+    fn offset(&self, sequence: usize, position: usize) -> usize {
+        (sequence * self.length + position % self.length) * self.width
+    }
+}
+
+/// Where in a pool the pages in use lie.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Start,
+    /// Beyond element 2³². An offset that wraps finds poisoned pages.
+    Past32Bits,
+    /// By turns at the start and there, so that neighbouring keys differ in the upper half of their addresses.
+    BothEnds,
+    /// At the start, and spare slots of the tables name no page, so that even a load whose result is unused faults.
+    Fenced,
+}
+
+#[derive(Clone, Copy)]
+pub struct PoolShape {
+    pub ratio: usize,
+    pub width: usize,
+    pub place: Place,
+    pub poison: Poison,
+}
+
+/// A pool with shuffled pages. Spare slots of its tables name a poisoned page, so a stray read shows and does not fault.
+pub struct Pages {
+    shape: PoolShape,
+    entries: Buffer<f16>,
+    in_use: Range<usize>,
+    tables: Vec<u32>,
+    on_device: Buffer<u32>,
+}
+
+impl Pages {
+    /// With a page for each position of `spans`.
+    pub fn new(exam: &mut Exam, shape: PoolShape, spans: impl IntoIterator<Item = Span>) -> Result<Self> {
+        let pages = |(sequence, positions): Span| {
+            (positions.start / PAGE_TOKENS..positions.end.div_ceil(PAGE_TOKENS)).map(move |page| (sequence, page))
+        };
+        let mut slots: Vec<(usize, usize)> = spans.into_iter().flat_map(pages).collect();
+        slots.sort_unstable();
+        slots.dedup();
+        slots.shuffle(&mut exam.rng);
+
+        let page_size = PAGE_TOKENS / shape.ratio * shape.width;
+        let first = if matches!(shape.place, Place::Start | Place::Fenced) { 0 } else { (1 << 32) / page_size };
+        let in_use = first * page_size..(first + slots.len() + 1) * page_size;
+        let entries = if first == 0 { exam.device.alloc(in_use.end) } else { exam.device.alloc_sparse(in_use.end) }?;
+        entries.fill_bytes(0..in_use.len(), shape.poison as u8)?;
+        entries.fill_bytes(in_use.clone(), shape.poison as u8)?;
+
+        let pitch = slots.iter().map(|&(_, page)| page + 2).max().unwrap_or(1);
+        let mut tables = vec![if shape.place == Place::Fenced { 1 << 20 } else { first as u32 }; SEQUENCES * pitch];
+        for ((sequence, page), number) in slots.into_iter().zip(first as u32 + 1..) {
+            let is_low = shape.place == Place::BothEnds && page.is_multiple_of(2);
+            tables[sequence * pitch + page] = if is_low { number - first as u32 } else { number };
+        }
+        Ok(Self { shape, entries, in_use, on_device: exam.device.upload(&tables)?, tables })
+    }
+
+    pub fn pool(&self) -> Pool {
+        let tables = View::new(self.on_device.ptr(), self.tables.len() / SEQUENCES);
+        Pool::new(self.entries.ptr(), tables, self.shape.ratio, self.shape.width)
+    }
+
+    /// Writes entries that follow one another within a page.
+    pub fn write(&self, sequence: usize, first: usize, values: &[f64]) -> Result<()> {
+        Ok(self.entries.write(self.offset(sequence, first), &f16::narrow_all(values))?)
+    }
+
+    pub fn read(&self, sequence: usize, entries: Range<usize>) -> Result<Rows> {
+        let mut values = Vec::new();
+        for offset in entries.map(|entry| self.offset(sequence, entry)) {
+            values.extend(self.entries.read_range(offset..offset + self.shape.width)?);
+        }
+        Ok(Rows::widen(self.shape.width, &values))
+    }
+
+    /// How many entries are no longer poison.
+    pub fn written(&self) -> Result<usize> {
+        let values = self.entries.read_range(self.in_use.clone())?;
+        Ok(values.chunks(self.shape.width).filter(|entry| !self.shape.poison.covers(entry)).count())
+    }
+
+    fn offset(&self, sequence: usize, entry: usize) -> usize {
+        let per_page = PAGE_TOKENS / self.shape.ratio;
+        let page = self.tables[sequence * (self.tables.len() / SEQUENCES) + entry / per_page] as usize;
+        (page * per_page + entry % per_page) * self.shape.width
+    }
+}

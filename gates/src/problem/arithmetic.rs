@@ -1,0 +1,39 @@
+//! What a subject declares of its arithmetic. Every tolerance follows from it.
+
+use exl3_oracle::{Precision, Rounding};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Arithmetic {
+    /// Of the values that pass from one step to the next.
+    pub activations: Precision,
+    /// Of the running sums of matrix products.
+    pub sums: Precision,
+    /// Of the result of a problem's last matrix product.
+    pub outputs: Precision,
+}
+
+impl Arithmetic {
+    pub const EXACT: Self = Self::declared(Precision::F64, Precision::F64);
+    /// Our engine's, which can keep a product's result in f32.
+    pub const ENGINE: Self = Self { outputs: Precision::F32, ..Self::declared(Precision::Fp16, Precision::F32) };
+
+    pub const fn declared(activations: Precision, sums: Precision) -> Self {
+        Self { activations, sums, outputs: activations }
+    }
+
+    /// For the oracle's matrix products. Beside 16-bit activations, f32 sums are as good as exact, and far slower.
+    pub fn rounding(self) -> Rounding {
+        let is_negligible = self.sums == Precision::F32 && self.activations != Precision::F32;
+        Rounding { stored: self.activations, sums: if is_negligible { Precision::F64 } else { self.sums } }
+    }
+
+    /// Of streams, scores and other values that need more range than fp16 has.
+    pub fn wide(self) -> Precision {
+        if self.activations == Precision::Fp16 { Precision::F32 } else { self.activations }
+    }
+
+    /// Of the steps that every subject takes in f32.
+    pub fn single(self) -> Precision {
+        if self == Self::EXACT { Precision::F64 } else { Precision::F32 }
+    }
+}
