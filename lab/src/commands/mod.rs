@@ -2,6 +2,7 @@
 //! `pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output>`. An `Err` is exit code 1.
 
 mod bench;
+mod cases;
 mod check;
 mod clean;
 mod compile;
@@ -10,6 +11,7 @@ mod dequant;
 mod doctor;
 mod gate;
 mod init;
+mod judge;
 mod list;
 mod matrix;
 mod report;
@@ -49,6 +51,8 @@ commands! {
     }
     "Your own project" {
         Init => init,
+        Cases => cases,
+        Judge => judge,
         Clean => clean,
     }
     "Models" {
