@@ -16,5 +16,3 @@ pub use compare::Expected;
 pub use exam::Exam;
 pub use examiner::{Examiner, Report};
 pub use failure::require;
-
-pub type Trial = Exam;

@@ -7,7 +7,7 @@ use exl3_engine::observer::Stage as EngineStage;
 use exl3_oracle::{Decision, Observer, Rows, Selection, Stage, Trace, model};
 
 use super::recording::Token;
-use crate::harness::{Expected, Trial};
+use crate::harness::{Exam, Expected};
 
 /// What the oracle made of one sequence.
 pub struct Followed {
@@ -29,7 +29,7 @@ pub struct Choices {
 impl Followed {
     /// Keeps the logits at `positions`, and these stages of these layers.
     pub fn new(
-        trial: &Trial,
+        exam: &Exam,
         weights: &Weights,
         recorded: &[Token],
         positions: &[usize],
@@ -39,7 +39,7 @@ impl Followed {
         let taken = recorded.iter().flat_map(|token| decisions.iter().map(|&key| shown(token, key)));
         let label = format!("{ids:?} {positions:?} {:?}", Vec::from_iter(taken));
         let first = positions.iter().copied().min().unwrap_or_default();
-        let mut results = trial.expect_all(&label, |rounding| {
+        let mut results = exam.expect_all(&label, |rounding| {
             let mut pass = Following { recorded, trace: Trace::default(), shortfalls: BTreeMap::new() };
             let logits = model::forward(weights, &ids, first, rounding, &mut pass).expect("the engine took these ids");
             let mut results = vec![logits.select(positions.iter().map(|position| position - first))];

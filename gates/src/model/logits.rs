@@ -10,7 +10,7 @@ use rand::Rng;
 
 use super::observed::{Depth, Observed};
 use super::{generate, generated, load, small_config, tokens, transcript};
-use crate::harness::{Case, Gate, Result, Setup, Trial};
+use crate::harness::{Case, Exam, Gate, Result, Setup};
 
 pub const GATE: Gate = Gate {
     name: "logits",
@@ -43,41 +43,41 @@ fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let folder = setup.checkpoint.clone().or_else(find_tiny);
     let case = |name: &str, lengths: (usize, usize)| {
         let folder = folder.clone();
-        Case::new(name, move |trial| trained(trial, folder.as_deref(), lengths))
+        Case::new(name, move |exam| trained(exam, folder.as_deref(), lengths))
     };
     // The error of a row of logits varies so much that a tolerance needs many.
     Ok(vec![case("short-prompt", (8, 80)), case("past-window-and-top-k", (140, 96)).gpu_only()])
 }
 
-fn trained(trial: &mut Trial, folder: Option<&Path>, lengths: (usize, usize)) -> Result<()> {
+fn trained(exam: &mut Exam, folder: Option<&Path>, lengths: (usize, usize)) -> Result<()> {
     let folder = folder.with_context(|| {
         format!("{TINY} was not found. Run this in a checkout of the lab, or name a model with --checkpoint DIR")
     })?;
     let weights = Checkpoint::open(folder)?.weights()?;
-    let mut observed = Observed::load(trial, &weights, 512)?;
-    let prompt = own_text(trial, &mut observed.engine, lengths.0)?;
-    let transcripts = transcript::of_requests(trial, &mut observed.engine, vec![Request::new(&prompt, lengths.1)])?;
-    observed.check(trial, &transcripts, Depth::Logits)
+    let mut observed = Observed::load(exam, &weights, 512)?;
+    let prompt = own_text(exam, &mut observed.engine, lengths.0)?;
+    let transcripts = transcript::of_requests(exam, &mut observed.engine, vec![Request::new(&prompt, lengths.1)])?;
+    observed.check(exam, &transcripts, Depth::Logits)
 }
 
 /// Text that the model itself samples, unless it keeps ending too soon. After random tokens, a trained model
 /// magnifies the rounding of a few rows fiftyfold, and one rounded pass of the oracle then says little about another.
-fn own_text(trial: &mut Trial, engine: &mut Engine, length: usize) -> Result<Vec<u32>> {
+fn own_text(exam: &mut Exam, engine: &mut Engine, length: usize) -> Result<Vec<u32>> {
     const ATTEMPTS: usize = 8;
     let start = [engine.config().bos_token_id];
     for _ in 0..ATTEMPTS {
         let mut request = Request::new(&start, length - 1);
-        request.sampling = Sampling::Seeded { temperature: 1.0, seed: trial.rng.random() };
+        request.sampling = Sampling::Seeded { temperature: 1.0, seed: exam.rng.random() };
         let text = [&start[..], &generate(engine, &[request], |_| {})?[0].ids].concat();
         if text.len() == length {
             return Ok(text);
         }
     }
-    Ok(tokens(trial, engine.config(), length))
+    Ok(tokens(exam, engine.config(), length))
 }
 
 /// Everything that makes a test blind: a distant output, a faint signal, and a tolerance picked by hand.
-fn narrow(trial: &mut Trial) -> Result<()> {
+fn narrow(exam: &mut Exam) -> Result<()> {
     let config = Config {
         hidden_size: 256,
         moe_intermediate_size: 512,
@@ -87,11 +87,11 @@ fn narrow(trial: &mut Trial) -> Result<()> {
         routed_scaling_factor: 5e-4,
         ..small_config().with_layers(&[0])
     };
-    let (weights, prompt) = (generated(trial, &config), tokens(trial, &config, 3));
+    let (weights, prompt) = (generated(exam, &config), tokens(exam, &config, 3));
     let mut request = Request::new(&prompt, 1);
     request.wants_logits = true;
-    let actual = generate(&mut load(trial, &weights, 4)?, &[request], |_| {})?[0].logits.concat();
+    let actual = generate(&mut load(exam, &weights, 4)?, &[request], |_| {})?[0].logits.concat();
     let expected = model::forward(&weights, &prompt, 2, Rounding::EXACT, &mut ())?;
-    trial.compare_within("logits", &Rows::widen(config.vocab_size, &actual), &expected, 1e-2);
+    exam.compare_within("logits", &Rows::widen(config.vocab_size, &actual), &expected, 1e-2);
     Ok(())
 }

@@ -16,7 +16,7 @@ use exl3_engine::context::Tuning;
 use exl3_engine::{End, Engine, Event, Output, Request, Settings};
 use rand::Rng;
 
-use crate::harness::{Result, Trial};
+use crate::harness::{Exam, Result};
 
 const EVERY_FILE: &[&str] = &[
     "attention.cu",
@@ -64,21 +64,21 @@ fn formats(format: Format) -> Formats {
     Formats { experts: format, other: format, compressors: format, head: format, router: format, ranks: None }
 }
 
-fn generated(trial: &Trial, config: &Config) -> Weights {
-    Random::new(trial.seed).weights(config, &formats(FORMAT))
+fn generated(exam: &Exam, config: &Config) -> Weights {
+    Random::new(exam.seed).weights(config, &formats(FORMAT))
 }
 
-fn load(trial: &Trial, weights: &Weights, chunk: usize) -> Result<Engine> {
+fn load(exam: &Exam, weights: &Weights, chunk: usize) -> Result<Engine> {
     let mut settings = Settings::default();
     (settings.context, settings.sequences, settings.chunk) =
         (PAGES * exl3_engine::cache::PAGE_TOKENS, SEQUENCES, chunk);
-    let mut engine = Engine::from_weights(&trial.device, weights, &settings, |_, _| {})?;
-    engine.set_tuning(Tuning { multiprocessors: MULTIPROCESSORS, ..Tuning::for_device(&trial.device) });
+    let mut engine = Engine::from_weights(&exam.device, weights, &settings, |_, _| {})?;
+    engine.set_tuning(Tuning { multiprocessors: MULTIPROCESSORS, ..Tuning::for_device(&exam.device) });
     Ok(engine)
 }
 
-fn tokens(trial: &mut Trial, config: &Config, count: usize) -> Vec<u32> {
-    (0..count).map(|_| trial.rng.random_range(0..config.vocab_size as u32)).collect()
+fn tokens(exam: &mut Exam, config: &Config, count: usize) -> Vec<u32> {
+    (0..count).map(|_| exam.rng.random_range(0..config.vocab_size as u32)).collect()
 }
 
 /// Generates greedily, and fails if any request does.

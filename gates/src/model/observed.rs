@@ -12,7 +12,7 @@ use super::following::{Choices, Followed};
 use super::recording::Recording;
 use super::transcript::Transcript;
 use crate::harness::values::stacked;
-use crate::harness::{Expected, Result, Trial, require};
+use crate::harness::{Exam, Expected, Result, require};
 
 /// What is compared.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,8 +29,8 @@ pub struct Observed<'a> {
 }
 
 impl<'a> Observed<'a> {
-    pub fn load(trial: &Trial, weights: &'a Weights, chunk: usize) -> Result<Self> {
-        let (mut engine, recording) = (super::load(trial, weights, chunk)?, Arc::new(Mutex::new(Recording::default())));
+    pub fn load(exam: &Exam, weights: &'a Weights, chunk: usize) -> Result<Self> {
+        let (mut engine, recording) = (super::load(exam, weights, chunk)?, Arc::new(Mutex::new(Recording::default())));
         let shared = recording.clone();
         let observer = move |observation| shared.lock().unwrap_or_else(PoisonError::into_inner).take(observation);
         engine.set_observer(Some(Arc::new(Mutex::new(observer))));
@@ -38,7 +38,7 @@ impl<'a> Observed<'a> {
     }
 
     /// Compares with an oracle that follows the engine's choices, and requires that those were near ties.
-    pub fn check(&self, trial: &mut Trial, transcripts: &[Transcript], depth: Depth) -> Result<()> {
+    pub fn check(&self, exam: &mut Exam, transcripts: &[Transcript], depth: Depth) -> Result<()> {
         let recording = self.recording.lock().unwrap_or_else(PoisonError::into_inner);
         let layers = (0..self.weights.layers.len()).filter(|_| depth == Depth::Layers);
         let pairs = [(EngineStage::Heads, Stage::Heads), (EngineStage::ExpertsOut, Stage::FfnOut)];
@@ -48,9 +48,9 @@ impl<'a> Observed<'a> {
         for transcript in transcripts {
             let recorded = recording.find(&transcript.tokens).unwrap_or_default();
             require(!recorded.is_empty(), Reason::Numeric, || "no sequence was fed the tokens that were given".into())?;
-            trial.keep(&format!("ids.{}", passes.len()), &Rows::widen(transcript.tokens.len(), &transcript.tokens));
+            exam.keep(&format!("ids.{}", passes.len()), &Rows::widen(transcript.tokens.len(), &transcript.tokens));
             let positions: Vec<usize> = transcript.logits.keys().copied().collect();
-            passes.push(Followed::new(trial, self.weights, recorded, &positions, &stages));
+            passes.push(Followed::new(exam, self.weights, recorded, &positions, &stages));
             tokens.extend(recorded);
             logits.extend(transcript.logits.values().flatten().map(|&logit| f64::from(logit)));
         }
@@ -60,7 +60,7 @@ impl<'a> Observed<'a> {
             let width = parts[0].exact.width();
             let exact = stacked(width, parts.iter().map(|part| part.exact.clone()));
             let rounded = stacked(width, parts.iter().map(|part| part.rounded.clone()));
-            trial.compare(label, &Rows::new(width, actual), &Expected { exact, rounded });
+            exam.compare(label, &Rows::new(width, actual), &Expected { exact, rounded });
         };
         for (index, key @ (layer, stage)) in shown.iter().enumerate() {
             let actual = tokens.iter().filter_map(|token| token.rows.get(key)).flatten().copied().collect();
@@ -71,7 +71,7 @@ impl<'a> Observed<'a> {
 
         for (sequence, pass) in passes.iter().enumerate() {
             for Choices { label, scores, shortfalls } in &pass.choices {
-                trial.near_tie_throughout(&format!("{label} of sequence {sequence}"), scores, shortfalls.values())?;
+                exam.near_tie_throughout(&format!("{label} of sequence {sequence}"), scores, shortfalls.values())?;
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use exl3_record::Reason;
 use super::observed::{Depth, Observed};
 use super::transcript::{self, Transcript};
 use super::{PAGES, SEQUENCES, generated, load, small_config, tokens};
-use crate::harness::{Case, Gate, Result, Setup, Trial, require};
+use crate::harness::{Case, Exam, Gate, Result, Setup, require};
 
 pub const GATE: Gate = Gate {
     name: "paged-decode",
@@ -26,7 +26,7 @@ const ONE_CHUNK: usize = 512;
 
 fn cases(_: &Setup) -> Result<Vec<Case>> {
     let case = |name: &str, chunk, lengths: &'static [(usize, usize)]| {
-        Case::new(name, move |trial| generate(trial, chunk, lengths))
+        Case::new(name, move |exam| generate(exam, chunk, lengths))
     };
     Ok(vec![
         case("short-batch", 4, &[(5, 4), (3, 6)]),
@@ -40,9 +40,9 @@ fn cases(_: &Setup) -> Result<Vec<Case>> {
 }
 
 /// Leaves the free pages out of order, and other sequences' keys in every ring.
-fn shuffle_pages(trial: &mut Trial, engine: &mut Engine) -> Result<()> {
+fn shuffle_pages(exam: &mut Exam, engine: &mut Engine) -> Result<()> {
     let sequences = (0..SEQUENCES).map(|_| engine.begin()).collect::<Result<Vec<_>, _>>()?;
-    let ids = tokens(trial, engine.config(), SEQUENCES);
+    let ids = tokens(exam, engine.config(), SEQUENCES);
     engine.feed(
         &sequences.iter().zip(ids.chunks(1)).map(|(&sequence, id)| Feed::new(sequence, id)).collect::<Vec<_>>(),
     )?;
@@ -52,29 +52,29 @@ fn shuffle_pages(trial: &mut Trial, engine: &mut Engine) -> Result<()> {
 /// Holds `scenario` to the oracle under an observer. An observer turns off the arena and the graphs, so it is then
 /// played again as production runs it, and must give the same bits.
 fn observed_and_not(
-    trial: &mut Trial,
+    exam: &mut Exam,
     chunk: usize,
-    scenario: impl Fn(&mut Trial, &mut Engine) -> Result<Vec<Transcript>>,
+    scenario: impl Fn(&mut Exam, &mut Engine) -> Result<Vec<Transcript>>,
 ) -> Result<()> {
-    let (weights, rng) = (generated(trial, &small_config()), trial.rng.clone());
-    let play = |trial: &mut Trial, engine: &mut Engine| {
-        trial.rng = rng.clone();
-        shuffle_pages(trial, engine)?;
-        scenario(trial, engine)
+    let (weights, rng) = (generated(exam, &small_config()), exam.rng.clone());
+    let play = |exam: &mut Exam, engine: &mut Engine| {
+        exam.rng = rng.clone();
+        shuffle_pages(exam, engine)?;
+        scenario(exam, engine)
     };
-    let mut observed = Observed::load(trial, &weights, chunk)?;
-    let transcripts = play(trial, &mut observed.engine)?;
-    observed.check(trial, &transcripts, Depth::Layers)?;
+    let mut observed = Observed::load(exam, &weights, chunk)?;
+    let transcripts = play(exam, &mut observed.engine)?;
+    observed.check(exam, &transcripts, Depth::Layers)?;
 
-    let unobserved = play(trial, &mut load(trial, &weights, chunk)?)?;
+    let unobserved = play(exam, &mut load(exam, &weights, chunk)?)?;
     let bits = |transcripts: &[Transcript]| Vec::from_iter(transcripts.iter().flat_map(Transcript::bits));
-    trial.same("the bits of the tokens and logits with no observer", &bits(&unobserved), &bits(&transcripts))
+    exam.same("the bits of the tokens and logits with no observer", &bits(&unobserved), &bits(&transcripts))
 }
 
-fn generate(trial: &mut Trial, chunk: usize, lengths: &[(usize, usize)]) -> Result<()> {
-    observed_and_not(trial, chunk, |trial, engine| {
-        let transcripts = transcript::of_random_prompts(trial, engine, lengths)?;
-        trial.same("free pages at the end", &[engine.free_pages()], &[PAGES])?;
+fn generate(exam: &mut Exam, chunk: usize, lengths: &[(usize, usize)]) -> Result<()> {
+    observed_and_not(exam, chunk, |exam, engine| {
+        let transcripts = transcript::of_random_prompts(exam, engine, lengths)?;
+        exam.same("free pages at the end", &[engine.free_pages()], &[PAGES])?;
         Ok(transcripts)
     })
 }
@@ -86,16 +86,16 @@ enum Action {
     RollBack(usize),
 }
 
-fn uneven_chunks(trial: &mut Trial) -> Result<()> {
-    play(trial, &[3, 1, 8, 5, 2, 7, 99, 2, 6, 3].map(|count| (0, Action::Feed(count))))
+fn uneven_chunks(exam: &mut Exam) -> Result<()> {
+    play(exam, &[3, 1, 8, 5, 2, 7, 99, 2, 6, 3].map(|count| (0, Action::Feed(count))))
 }
 
 /// Another sequence takes a page after each rollback, and so overwrites one that was freed too soon.
-fn rollbacks(trial: &mut Trial) -> Result<()> {
+fn rollbacks(exam: &mut Exam) -> Result<()> {
     use Action::{Feed, RollBack};
     let across_a_page = [(0, Feed(135)), (0, RollBack(8)), (1, Feed(8)), (0, Feed(1)), (0, Feed(8))];
     let within_a_page = [(0, RollBack(3)), (2, Feed(100)), (0, Feed(4)), (1, RollBack(5)), (1, Feed(6)), (0, Feed(1))];
-    play(trial, &[&across_a_page[..], &within_a_page].concat())
+    play(exam, &[&across_a_page[..], &within_a_page].concat())
 }
 
 fn feed(engine: &mut Engine, feeds: &[(Sequence, &[u32])]) -> Result<Vec<f32>> {
@@ -104,12 +104,12 @@ fn feed(engine: &mut Engine, feeds: &[(Sequence, &[u32])]) -> Result<Vec<f32>> {
     Ok(engine.feed(&feeds)?.into_iter().filter_map(|prediction| prediction.logits).flatten().collect())
 }
 
-fn play(trial: &mut Trial, actions: &[(usize, Action)]) -> Result<()> {
-    observed_and_not(trial, ONE_CHUNK, |trial, engine| apply(trial, engine, actions))
+fn play(exam: &mut Exam, actions: &[(usize, Action)]) -> Result<()> {
+    observed_and_not(exam, ONE_CHUNK, |exam, engine| apply(exam, engine, actions))
 }
 
 /// Sequences are numbered in the order of their first action.
-fn apply(trial: &mut Trial, engine: &mut Engine, actions: &[(usize, Action)]) -> Result<Vec<Transcript>> {
+fn apply(exam: &mut Exam, engine: &mut Engine, actions: &[(usize, Action)]) -> Result<Vec<Transcript>> {
     let mut open = Vec::new();
     for &(index, next) in actions {
         if index == open.len() {
@@ -118,7 +118,7 @@ fn apply(trial: &mut Trial, engine: &mut Engine, actions: &[(usize, Action)]) ->
         let (sequence, transcript) = &mut open[index];
         match next {
             Action::Feed(count) => {
-                let ids = tokens(trial, engine.config(), count);
+                let ids = tokens(exam, engine.config(), count);
                 transcript.tokens.extend(&ids);
                 transcript.logits.insert(transcript.tokens.len() - 1, feed(engine, &[(*sequence, &ids)])?);
             }
@@ -131,18 +131,18 @@ fn apply(trial: &mut Trial, engine: &mut Engine, actions: &[(usize, Action)]) ->
         let held: usize = open.iter().map(|(_, transcript)| transcript.tokens.len().div_ceil(PAGE_TOKENS)).sum();
         let tables = open.iter().map(|(sequence, _)| engine.pages_of(*sequence)).collect::<Result<Vec<_>, _>>()?;
         let distinct = tables.concat().into_iter().collect::<BTreeSet<_>>().len();
-        trial.same("pages held and free", &[distinct, engine.free_pages()], &[held, PAGES - held])?;
+        exam.same("pages held and free", &[distinct, engine.free_pages()], &[held, PAGES - held])?;
     }
     Ok(open.into_iter().map(|(_, transcript)| transcript).collect())
 }
 
 /// One graph serves steps on both sides of a page's end, and of a larger step.
-fn graph_replay(trial: &mut Trial) -> Result<()> {
+fn graph_replay(exam: &mut Exam) -> Result<()> {
     const STEPS: [usize; 6] = [1, 1, 1, 3, 1, 1];
-    let weights = generated(trial, &small_config());
-    let mut engine = load(trial, &weights, ONE_CHUNK)?;
-    shuffle_pages(trial, &mut engine)?;
-    let (first, second, ids) = (engine.begin()?, engine.begin()?, tokens(trial, &weights.config, 137));
+    let weights = generated(exam, &small_config());
+    let mut engine = load(exam, &weights, ONE_CHUNK)?;
+    shuffle_pages(exam, &mut engine)?;
+    let (first, second, ids) = (engine.begin()?, engine.begin()?, tokens(exam, &weights.config, 137));
     let (prompt, ending) = ids.split_at(129);
     feed(&mut engine, &[(first, prompt), (second, &prompt[8..])])?;
 
@@ -155,7 +155,7 @@ fn graph_replay(trial: &mut Trial) -> Result<()> {
             bits.extend(feed(&mut engine, &[(first, now), (second, now)])?.into_iter().map(f32::to_bits));
             rest = later;
         }
-        let replayed = trial.take_log().iter().any(|event| matches!(event, Event::Launch { replayed: true, .. }));
+        let replayed = exam.take_log().iter().any(|event| matches!(event, Event::Launch { replayed: true, .. }));
         require(replayed == uses_graphs, Reason::NotLaunched, || {
             format!(
                 "graphs were {}",
@@ -165,5 +165,5 @@ fn graph_replay(trial: &mut Trial) -> Result<()> {
         [first, second].into_iter().try_for_each(|sequence| engine.roll_back(sequence, ending.len()))?;
         runs.push(bits);
     }
-    trial.same("the bits of the logits, with graphs and without", &runs[0], &runs[1])
+    exam.same("the bits of the logits, with graphs and without", &runs[0], &runs[1])
 }

@@ -13,7 +13,7 @@ use exl3_engine::{Event as Progress, Request};
 use exl3_record::Reason;
 
 use super::{formats, generate, load, small_config, tokens};
-use crate::harness::{Case, Gate, Result, Setup, Trial, require};
+use crate::harness::{Case, Exam, Gate, Result, Setup, require};
 
 pub const GATE: Gate = Gate {
     name: "production-path",
@@ -34,14 +34,14 @@ const STEPS: usize = 4;
 fn cases(_: &Setup) -> Result<Vec<Case>> {
     Ok(vec![
         Case::new("experts-take-the-fused-arm", fused_arm),
-        Case::new("decode-alone", |trial| decode(trial, &[100])),
-        Case::new("decode-in-a-batch", |trial| decode(trial, &[127, 3])),
+        Case::new("decode-alone", |exam| decode(exam, &[100])),
+        Case::new("decode-in-a-batch", |exam| decode(exam, &[127, 3])),
     ])
 }
 
 /// In the format that the operations' gates use most, whose kernels are already compiled with the checks.
-fn weights(trial: &Trial) -> Weights {
-    Random::new(trial.seed).weights(&small_config(), &formats(Format::Exl3 { bits: 3.0, marker: Some(Marker::Mcg) }))
+fn weights(exam: &Exam) -> Weights {
+    Random::new(exam.seed).weights(&small_config(), &formats(Format::Exl3 { bits: 3.0, marker: Some(Marker::Mcg) }))
 }
 
 /// The name of every `__global__` function.
@@ -60,9 +60,9 @@ fn global_functions(source: &Source) -> Vec<String> {
 }
 
 /// Both arms may be launched and find no job, so this reads the plan that the device made.
-fn fused_arm(trial: &mut Trial) -> Result<()> {
-    let weights = weights(trial);
-    let (mut engine, arms) = (load(trial, &weights, 4)?, Arc::new(Mutex::new(Vec::new())));
+fn fused_arm(exam: &mut Exam) -> Result<()> {
+    let weights = weights(exam);
+    let (mut engine, arms) = (load(exam, &weights, 4)?, Arc::new(Mutex::new(Vec::new())));
     let shared = arms.clone();
     engine.set_observer(Some(Arc::new(Mutex::new(move |observation: Observation| {
         if let (Stage::Slots, Values::Integers(slots)) = (observation.stage, &observation.values) {
@@ -70,31 +70,31 @@ fn fused_arm(trial: &mut Trial) -> Result<()> {
             shared.lock().unwrap_or_else(PoisonError::into_inner).extend(arms);
         }
     }))));
-    generate(&mut engine, &[Request::new(&tokens(trial, &weights.config, 2), 2)], |_| {})?;
+    generate(&mut engine, &[Request::new(&tokens(exam, &weights.config, 2), 2)], |_| {})?;
     let arms = arms.lock().unwrap_or_else(PoisonError::into_inner);
     let unfused = arms.iter().filter(|&&arm| arm != 0).count();
     require(unfused == 0, Reason::NotLaunched, || {
         format!("{unfused} of {} slots took the per-expert arm", arms.len())
     })?;
-    trial.same("slots", &[arms.len()], &[3 * weights.layers.len() * (weights.config.num_experts_per_tok + 1)])
+    exam.same("slots", &[arms.len()], &[3 * weights.layers.len() * (weights.config.num_experts_per_tok + 1)])
 }
 
-fn decode(trial: &mut Trial, lengths: &[usize]) -> Result<()> {
-    let weights = weights(trial);
-    let mut engine = load(trial, &weights, 512)?;
-    let prompts: Vec<Vec<u32>> = lengths.iter().map(|&length| tokens(trial, &weights.config, length)).collect();
+fn decode(exam: &mut Exam, lengths: &[usize]) -> Result<()> {
+    let weights = weights(exam);
+    let mut engine = load(exam, &weights, 512)?;
+    let prompts: Vec<Vec<u32>> = lengths.iter().map(|&length| tokens(exam, &weights.config, length)).collect();
     let requests: Vec<Request> = prompts.iter().map(|prompt| Request::new(prompt, 1 + STEPS)).collect();
     let mut logs = Vec::new();
     generate(&mut engine, &requests, |event| {
         if matches!(event, Progress::Token { request: 0, .. }) {
-            logs.push(trial.take_log());
+            logs.push(exam.take_log());
         }
     })?;
-    trial.same("steps", &[logs.len()], &[1 + STEPS])?;
-    logs[1..].iter().try_for_each(|log| check_decode_step(trial, log, lengths.len()))
+    exam.same("steps", &[logs.len()], &[1 + STEPS])?;
+    logs[1..].iter().try_for_each(|log| check_decode_step(exam, log, lengths.len()))
 }
 
-fn check_decode_step(trial: &mut Trial, log: &[Event], sequences: usize) -> Result<()> {
+fn check_decode_step(exam: &mut Exam, log: &[Event], sequences: usize) -> Result<()> {
     let grids = |function: &str| -> Vec<[u32; 3]> {
         let grid = |event: &Event| match event {
             Event::Launch { kernel, grid, .. } if kernel.function() == function => Some(*grid),
@@ -108,7 +108,7 @@ fn check_decode_step(trial: &mut Trial, log: &[Event], sequences: usize) -> Resu
         })?;
     }
     let rows: u32 = grids("embed").iter().map(|grid| grid[0]).sum();
-    trial.same("rows in a decode step", &[rows as usize], &[sequences])?;
+    exam.same("rows in a decode step", &[rows as usize], &[sequences])?;
 
     let bytes =
         |event: &Event| if let Event::Upload { bytes } | Event::Download { bytes } = event { *bytes } else { 0 };

@@ -47,6 +47,16 @@ pub fn overflow_fp16_sums(layer: &mut Linear, _: &mut Random) {
     change_scales(svh, |_, scale| scale / factor);
 }
 
+/// Inputs of a few units then pass 65,504 when they are transformed.
+pub fn overflow_inputs(layer: &mut Linear) {
+    change_scales(&mut exl3(layer).suh, |_, scale| 60_000f64.copysign(scale));
+}
+
+/// An EXL3 layer's bias is rounded to fp16, in which this one is infinite.
+pub fn overflow_bias(layer: &mut Linear) {
+    layer.bias = Some(Tensor::from_f32("bias", Dtype::F32, [layer.outputs], &vec![1e6; layer.outputs]));
+}
+
 /// Keeps no more than `panels` runs of 128 outputs.
 pub fn keep_first_panels(layer: &mut Linear, panels: usize) {
     let outputs = 128 * panels;

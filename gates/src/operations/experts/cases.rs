@@ -8,12 +8,13 @@ use super::{engine, real_weights};
 use crate::harness::{Case, Result, Setup};
 use crate::operations::gemm::Tile::{Resident, Streamed};
 use crate::operations::gemm::{MCG_3, SPLIT, Splitting, mcg};
-use crate::operations::layers::overflow_fp16_sums;
+use crate::operations::layers::{overflow_bias, overflow_fp16_sums, overflow_inputs};
 
 pub fn of_moe_fused(setup: &Setup) -> Result<Vec<Case>> {
     let mut all: Vec<_> = few_rows().into_iter().map(engine::against_oracle).collect();
     all.extend(real_weights::cases(setup)?);
     all.extend([one_gate_only(), many_rows(), full_size(setup)].concat().into_iter().map(engine::against_oracle));
+    all.extend(overflows().map(engine::overflowing));
     Ok(all)
 }
 
@@ -69,6 +70,18 @@ fn one_gate_only() -> Vec<Scenario> {
         Scenario { intermediate: 140, ..Scenario::new("140-wide", &[2, 1], 1, Resident) },
         // One more than the planning block has threads.
         Scenario { shared: Some((128, MCG_3)), ..Scenario::new("1025-units", &first_and_last_of_1024, 2, Resident) },
+    ]
+}
+
+/// An infinite input reaches the clamp as NaN, since the output transform mixes signs. An infinite bias stays infinite.
+fn overflows() -> [Scenario; 4] {
+    let plain = |name| Scenario { deviation: 8.0, ..Scenario::new(name, &[2, 1], 1, Resident) };
+    let biased = |name| Scenario { biased: true, ..plain(name) };
+    [
+        Scenario { change: |mlp, _| overflow_inputs(&mut mlp.w1), ..plain("gate-input-overflows") },
+        Scenario { change: |mlp, _| overflow_inputs(&mut mlp.w3), ..plain("up-input-overflows") },
+        Scenario { change: |mlp, _| overflow_bias(&mut mlp.w1), ..biased("gate-is-infinite") },
+        Scenario { change: |mlp, _| overflow_bias(&mut mlp.w3), ..biased("up-is-infinite") },
     ]
 }
 

@@ -39,6 +39,16 @@ pub fn arm_against_arm(scenario: Scenario) -> Case {
     })
 }
 
+/// For a block in which every expert overflows fp16 before its clamp. Neither arm may make numbers of that.
+pub fn overflowing(scenario: Scenario) -> Case {
+    case(scenario, &[FUSED_ROWS, 0], |exam, loaded| {
+        [FUSED_ROWS, 0].into_iter().try_for_each(|fused_rows| {
+            let finite = loaded.run(exam, fused_rows)?.values().iter().filter(|y| y.is_finite()).count();
+            exam.same("outputs that are finite after an overflow", &[finite], &[0])
+        })
+    })
+}
+
 /// `thresholds` holds each value of `Tuning::fused_rows` that `compare` runs with.
 fn case(scenario: Scenario, thresholds: &[usize], compare: fn(&mut Exam, &Loaded) -> Result<()>) -> Case {
     let kernels = thresholds.iter().flat_map(|&fused_rows| kernels(&scenario, fused_rows)).collect();
