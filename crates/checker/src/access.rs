@@ -1,7 +1,7 @@
 //! Judges one access to one cell of the shadow.
 
+use crate::cells::Cell;
 use crate::history::{History, Stamp};
-use crate::shadow::Cell;
 use crate::{Finding, Kind, Note};
 use std::ops::Range;
 

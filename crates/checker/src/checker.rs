@@ -2,7 +2,8 @@
 
 use crate::access::{Access, action, explain};
 use crate::history::History;
-use crate::shadow::{Cell, Shadow, ShadowTooLarge, Space};
+use crate::cells::{Cell, ShadowTooLarge};
+use crate::shadow::{Shadow, Space};
 use crate::{Finding, Kind, Verdict, WARP};
 use std::{collections::VecDeque, ops::Range};
 

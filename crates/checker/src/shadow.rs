@@ -1,25 +1,8 @@
 //! The memory that a kernel may touch, with the last write and read of every part of it.
 
+use crate::cells::{Cell, Cells, ShadowTooLarge};
 use crate::history::Stamp;
-use memmap2::{MmapMut, MmapOptions};
 use std::ops::Range;
-
-/// Larger shadows are mapped lazily.
-const MAX_HEAP_CELLS: usize = 64 * 1024;
-/// In place of a word's write: its bytes have cells of their own, at the index that is in place of its read.
-const SPLIT: Stamp = Stamp(u64::MAX);
-
-#[derive(Clone, Copy, PartialEq, Eq, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct Cell {
-    pub write: Stamp,
-    pub read: Stamp,
-}
-
-enum Words {
-    Heap(Vec<Cell>),
-    Mapped(MmapMut),
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Space {
@@ -27,12 +10,6 @@ pub enum Space {
     /// Global memory that no kernel writes.
     Constant,
     Shared,
-}
-
-/// The host refused the addresses for a buffer's shadow, which is four times the buffer's size.
-#[derive(Clone, Copy, Debug)]
-pub struct ShadowTooLarge {
-    pub bytes: usize,
 }
 
 /// A buffer, a `__shared__` array, or a launch's dynamic shared memory.
@@ -44,23 +21,13 @@ pub struct Region {
     pub host_wrote_at: u64,
     /// Spares a whole upload from touching its shadow.
     pub wholly_written: bool,
-    words: Words,
-    bytes: Vec<[Cell; 4]>,
+    cells: Cells,
 }
 
 impl Region {
     fn new(range: Range<usize>, space: Space) -> Result<Self, ShadowTooLarge> {
-        let count = range.len().div_ceil(4);
-        let words = match count {
-            0..=MAX_HEAP_CELLS => Words::Heap(bytemuck::zeroed_vec(count)),
-            _ => {
-                let bytes = count * size_of::<Cell>();
-                let pages = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
-                Words::Mapped(pages.map_err(|_| ShadowTooLarge { bytes })?)
-            }
-        };
         let (start, len, host_wrote_at) = (range.start, range.len(), Stamp::HOST.time());
-        Ok(Self { start, len, space, host_wrote_at, wholly_written: false, words, bytes: Vec::new() })
+        Ok(Self { start, len, space, host_wrote_at, wholly_written: false, cells: Cells::new(len)? })
     }
 
     #[inline(always)]
@@ -75,31 +42,9 @@ impl Region {
         &mut self,
         address: usize,
         bytes: usize,
-        mut visit: impl FnMut(&mut Cell, usize) -> Result<(), E>,
+        visit: impl FnMut(&mut Cell, usize) -> Result<(), E>,
     ) -> Result<(), E> {
-        let words = match &mut self.words {
-            Words::Heap(cells) => cells.as_mut_slice(),
-            Words::Mapped(pages) => bytemuck::cast_slice_mut(pages),
-        };
-        let mut offset = address - self.start;
-        let end = offset + bytes;
-        while offset < end {
-            let (word, first): (&mut Cell, _) = (&mut words[offset / 4], offset % 4);
-            let count = (4 - first).min(end - offset);
-            offset += count;
-            if word.write != SPLIT {
-                if count == 4 {
-                    visit(word, 4)?;
-                    continue;
-                }
-                self.bytes.push([*word; 4]);
-                *word = Cell { write: SPLIT, read: Stamp(self.bytes.len() as u64 - 1) };
-            }
-            for cell in &mut self.bytes[word.read.0 as usize][first..first + count] {
-                visit(cell, 1)?;
-            }
-        }
-        Ok(())
+        self.cells.visit(address - self.start, bytes, visit)
     }
 
     pub fn update(&mut self, address: usize, bytes: usize, mut update: impl FnMut(&mut Cell, usize)) {

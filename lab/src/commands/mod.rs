@@ -9,6 +9,7 @@ mod compile;
 mod completions;
 mod dequant;
 mod doctor;
+mod exec;
 mod gate;
 mod init;
 mod judge;
@@ -53,6 +54,7 @@ commands! {
         Init => init,
         Cases => cases,
         Judge => judge,
+        Exec => exec,
         Clean => clean,
     }
     "Models" {

@@ -6,6 +6,8 @@ mod cards;
 mod check;
 mod dequant;
 mod examples;
+mod exec;
+mod exec_programs;
 mod forms;
 mod matrix;
 mod models;

@@ -1,0 +1,170 @@
+//! Tells the checker what a warp does, and reports what it finds.
+
+use super::access::{Owner, Place};
+use super::registers::Row;
+use super::{Addresses, Core, Mask, Mode, WARP, lanes};
+use crate::report::Kind;
+use exl3_checker::concurrent::{Access, Outcome, Race, Tracked};
+use std::ops::Range;
+
+impl Core<'_, '_> {
+    /// Calls `each` with the record of a place that the checks follow.
+    #[inline(always)]
+    fn judge(&mut self, place: &Place, mode: Mode, each: impl FnOnce(&mut Access, &mut Tracked)) -> Option<Outcome> {
+        let site = self.op().site;
+        let device = &mut *self.run.device;
+        let tracked = match place.owner {
+            Owner::Allocation(index) => device.memory.allocations[index].tracked.as_mut()?,
+            Owner::Shared => self.block.tracked.as_mut()?,
+            Owner::Private | Owner::Margin => return None,
+        };
+        let shared = place.owner == Owner::Shared;
+        let mut access = Access::new(device.timeline.as_mut()?, &self.block.order, self.warp.index, site, shared);
+        if mode.strong {
+            access.set_strong();
+        }
+        if mode.in_flight {
+            access.set_in_flight();
+        }
+        each(&mut access, tracked);
+        Some(access.outcome)
+    }
+
+    #[inline(never)]
+    pub(super) fn check_reads(&mut self, place: &Place, addresses: &Addresses, mode: Mode, group: Mask) {
+        let outcome = self.judge(place, mode, |access, tracked| {
+            // A third lane at one address tells nothing new, unless lanes have learnt different things.
+            let mut recent = [u64::MAX; 2];
+            for lane in lanes(group) {
+                if recent != [addresses[lane]; 2] {
+                    access.read(tracked, lane, offsets(place, addresses[lane], mode));
+                }
+                recent = [recent[1], addresses[lane]];
+            }
+        });
+        let Some(outcome) = outcome else { return };
+        if mode.strong {
+            self.synchronize(place, addresses, group, true, false);
+        }
+        self.conclude(outcome, place, mode, "reads");
+    }
+
+    #[inline(never)]
+    pub(super) fn check_writes(
+        &mut self,
+        place: &Place,
+        addresses: &Addresses,
+        mode: Mode,
+        group: Mask,
+        changed: &Row,
+        reads: bool,
+    ) {
+        if mode.strong && reads {
+            self.synchronize(place, addresses, group, true, false);
+        }
+        let outcome = self.judge(place, mode, |access, tracked| {
+            for lane in lanes(group) {
+                access.write(tracked, lane, offsets(place, addresses[lane], mode), changed[lane], reads);
+            }
+        });
+        let Some(outcome) = outcome else { return };
+        if mode.strong {
+            self.synchronize(place, addresses, group, reads, true);
+        }
+        if mode.in_flight {
+            self.warp.copies.resize(WARP, Default::default());
+            for lane in lanes(group) {
+                let copies = &mut self.warp.copies[lane];
+                copies.in_flight.push_back((copies.committed, offsets(place, addresses[lane], mode)));
+            }
+        }
+        self.conclude(outcome, place, mode, if reads { "updates" } else { "writes" });
+    }
+
+    fn synchronize(&mut self, place: &Place, addresses: &Addresses, group: Mask, acquires: bool, releases: bool) {
+        let Some(timeline) = &mut self.run.device.timeline else { return };
+        for lane in lanes(group) {
+            let (thread, shared) = (self.warp.index * WARP + lane, place.owner == Owner::Shared);
+            if acquires {
+                self.block.order.acquire(timeline, thread, addresses[lane], shared);
+            }
+            if releases {
+                self.block.order.release(timeline, thread, addresses[lane], shared);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn conclude(&mut self, outcome: Outcome, place: &Place, mode: Mode, verb: &str) {
+        let origin = place.start - place.tracked_at as u64;
+        if let Some((lane, race)) = outcome.race {
+            self.report_race(lane, race, verb, origin + race.offset as u64);
+        }
+        if !outcome.doubtful.is_empty() {
+            self.run.unwritten.add(self.op().site, origin, mode.bytes as usize, &outcome.doubtful);
+        }
+    }
+
+    #[cold]
+    fn report_race(&mut self, lane: usize, race: Race, verb: &str, address: u64) {
+        let (block, thread) = (self.block.number, self.thread(lane));
+        self.run.report(Kind::Race, self.op(), race.site, |run| {
+            let (own, place) = (run.describe_thread(block, thread), run.device.reporter.place(race.site));
+            let by = race.by.map_or("another stream".into(), |(block, thread)| run.describe_thread(block, thread));
+            let earlier = match race {
+                Race { in_flight: true, .. } => "before anything has waited for the asynchronous copy",
+                Race { wrote: true, .. } => "with nothing to order it after the write",
+                _ => "with nothing to order it after the read",
+            };
+            format!("{own} {verb} {}, {earlier} by {by} at {place}", run.describe_address(address))
+        });
+    }
+
+    #[inline(always)]
+    pub fn note_meeting(&mut self, members: Mask, orders_stores: bool) {
+        if let Some(timeline) = self.run.device.timeline.as_mut().filter(|_| self.run.checking) {
+            self.block.order.meet(timeline, self.warp.index, members, members == self.warp.live, orders_stores);
+        }
+    }
+
+    pub fn fence(&mut self, mask: Mask, whole_grid: bool) {
+        if let Some(timeline) = self.run.device.timeline.as_mut().filter(|_| self.run.checking) {
+            self.block.order.fence(timeline, self.warp.index, mask, whole_grid);
+        }
+    }
+
+    pub fn commit_copies(&mut self, mask: Mask) {
+        if !self.warp.copies.is_empty() {
+            lanes(mask).for_each(|lane| self.warp.copies[lane].committed += 1);
+        }
+    }
+
+    /// Lands all but the newest `pending` groups; or, with None, every copy.
+    pub fn wait_for_copies(&mut self, mask: Mask, pending: Option<u64>) {
+        let (Some(timeline), Some(tracked)) = (&self.run.device.timeline, &mut self.block.tracked) else { return };
+        for lane in lanes(mask) {
+            let Some(copies) = self.warp.copies.get_mut(lane) else { return };
+            let landed = pending.map_or(u64::MAX, |pending| copies.committed.saturating_sub(pending));
+            let count = copies.in_flight.partition_point(|(group, _)| *group < landed);
+            for (_, range) in copies.in_flight.drain(..count) {
+                tracked.land(timeline, range, self.warp.index * WARP + lane);
+            }
+        }
+    }
+
+    /// What a shuffle reads from a lane that takes no part. It is followed like an unwritten read.
+    #[cold]
+    pub(super) fn undefined_value(&mut self) -> u32 {
+        let site = self.op().site;
+        if self.run.checking {
+            self.run.unwritten.add_shuffle(site);
+        }
+        self.run.poison.map_or(0, |poison| poison.shuffled(site))
+    }
+}
+
+#[inline(always)]
+fn offsets(place: &Place, address: u64, mode: Mode) -> Range<usize> {
+    let start = (address - place.start) as usize + place.tracked_at;
+    start..start + mode.bytes as usize
+}

@@ -1,0 +1,103 @@
+//! `lab exec` with no CUDA installed: PTX, run through the driver by small programs.
+
+use std::process::Command;
+
+use crate::sandbox::{Ran, Sandbox};
+
+pub const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/simulator/tests");
+
+/// A sandbox with a program built as `name`.
+fn with_program(name: &str, source: &str) -> Sandbox {
+    let sandbox = Sandbox::with(&[]);
+    let mut compiler = Command::new("c++");
+    compiler.args(["-std=c++17", "-O1", &format!("{TESTS}/{source}"), "-ldl", "-o"]).arg(sandbox.path(name));
+    Ran::from(&mut compiler).is(0, "");
+    sandbox
+}
+
+/// A sandbox shares no cache, and building the stand-ins takes seconds.
+pub fn exec(sandbox: &Sandbox, words: &str) -> Command {
+    let mut command = sandbox.command(&format!("exec {words}"));
+    command.env("LAB_CACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/exec-cache"));
+    command
+}
+
+/// Runs two blocks of 64 threads. `%own` is a thread's word in a fresh buffer of 128, which the host then reads, and
+/// `%near` its word in a shared array. Line N of `code` is `k.cu:N`.
+fn run_kernel(sandbox: &Sandbox, options: &str, code: &str) -> Ran {
+    let lines = code.lines().zip(1..).map(|(line, number)| format!(".loc 1 {number} 0\n{line}\n"));
+    let ptx = format!(
+        ".version 8.0 .target sm_80 .address_size 64 .file 1 \"k.cu\"
+        .visible .entry k(.param .u64 buffer) {{
+            .reg .b32 %t, %i, %v, %near; .reg .b64 %first, %own; .reg .pred %p; .shared .align 4 .b8 array[256];
+            mov.u32 %t, %tid.x; mov.u32 %i, %ctaid.x; mad.lo.u32 %i, %i, 64, %t;
+            ld.param.u64 %first, [buffer]; mad.wide.u32 %own, %i, 4, %first;
+            mov.u32 %near, array; mad.lo.u32 %near, %t, 4, %near;
+            {} }}",
+        String::from_iter(lines)
+    );
+    sandbox.write("k.ptx", &ptx);
+    Ran::from(&mut exec(sandbox, &format!("{options} -- ./launch k.ptx")))
+}
+
+#[test]
+fn each_fault_is_found_with_its_kind_and_line_and_its_repair_is_clean() {
+    let sandbox = with_program("launch", "launch.cpp");
+    let swap = "xor.b32 %near, %near, 4; ld.shared.u32 %v, [%near];";
+    let far_swap = "xor.b32 %near, %near, 128; ld.shared.u32 %v, [%near];";
+    // The part between the bars repairs the fault.
+    let cases = [
+        ("race: k.cu:2", format!("st.shared.u32 [%near], %t; |bar.warp.sync -1;|\n{swap}")),
+        ("race: k.cu:2", format!("st.shared.u32 [%near], %t; |bar.sync 0;|\n{far_swap}")),
+        ("race: k.cu:2", format!("st.shared.u32 [%near], %t; bar.sync 0; {far_swap} |bar.sync 0;|\nst.shared.u32 [array], 99;")),
+        ("race: k.cu:2", "mov.u32 %v, %ctaid.x; |mov.u32 %v, 7;|\nst.global.u32 [%first], %v;".into()),
+        ("race: k.cu:2", "st.global.u32 [%own], %t; cp.async.ca.shared.global [%near], [%own], 4; |cp.async.wait_all;|\nld.shared.u32 %v, [%near];".into()),
+        ("fault: k.cu:2", "|sub.u64 %own, %own, 4;|\nst.global.u32 [%own+4], %t;".into()),
+        ("fault: k.cu:2", "|add.u32 %near, %near, 4;|\nst.shared.u32 [%near+-4], %t;".into()),
+        ("fault: k.cu:2", "|sub.u64 %own, %own, 2;|\nst.global.u32 [%own+2], %t;".into()),
+        ("fault: k.cu:2", "|mov.u32 %t, 0;| setp.eq.u32 %p, %t, 0; @%p bra ON; bar.warp.sync -1; exit;\nON: bar.sync 0;".into()),
+        ("uninit: k.cu:2", "|st.global.u32 [%own], 1;|\nld.global.u32 %v, [%own];\nmax.s32 %v, %v, 5; st.global.u32 [%own], %v;".into()),
+        ("uninit: k.cu:2", "\nld.shared.u32 %v, [%near];\n|mul.lo.u32 %v, %v, 0;| st.global.u32 [%own], %v;".into()),
+        ("uninit: k.cu:2", "|st.global.u32 [%own], 0;|\nred.global.add.f32 [%own], 1.0;".into()),
+        ("uninit: k.cu:2", "setp.eq.u32 %p, %t, 3; |setp.eq.u32 %p, %t, 4;| @%p exit;\nshfl.sync.idx.b32 %v, %t, 3, 31, -1; st.global.u32 [%own], %v;".into()),
+    ];
+    for (finding, code) in cases {
+        run_kernel(&sandbox, "", &String::from_iter(code.split('|').step_by(2))).is(4, finding);
+        assert_eq!(run_kernel(&sandbox, "", &code.replace('|', "")).is(0, "sum").stderr, "", "{code}");
+    }
+}
+
+#[test]
+fn a_finding_leaves_the_programs_own_result_alone() {
+    let sandbox = with_program("launch", "launch.cpp");
+    let overrun = "st.global.u32 [%own+4], 2;";
+    let report = run_kernel(&sandbox, "--json", overrun).is(4, "sum 254").json();
+    assert_eq!((&report["command_exit"], report["findings"].as_array().unwrap().len()), (&0.into(), 1));
+    run_kernel(&sandbox, "--no-checks", overrun).is(0, "sum 254");
+    run_kernel(&sandbox, "", "trap;").is(2, "error 719");
+    run_kernel(&sandbox, "--no-checks", "st.global.u32 [0], 1;").is(2, "error 700");
+}
+
+#[test]
+fn what_cannot_be_run_is_named_and_exits_77_only_if_it_is_reached() {
+    let sandbox = with_program("launch", "launch.cpp");
+    for instruction in ["wgmma.fence.sync.aligned;", "add.new.u32 %v, %t, %t;", "add.u32 %v, %t, %t, %t;"] {
+        let name = instruction.split([' ', ';']).next().unwrap();
+        run_kernel(&sandbox, "", &format!("\n{instruction}"))
+            .is(77, &format!("unsupported: k.cu:2: k: the instruction {name}"));
+        run_kernel(&sandbox, "", &format!("setp.eq.u32 %p, %t, 99; @%p {instruction}")).is(0, "sum 0");
+    }
+    let wait = "WAIT: ld.volatile.global.u32 %v, [%first]; setp.eq.u32 %p, %v, 0; @%p bra WAIT;";
+    run_kernel(&sandbox, "", wait).is(77, "unsupported: k.cu:1: k: a wait for memory");
+    // A script cannot hide it.
+    sandbox.write("hide.sh", "./launch k.ptx 2>/dev/null; exit 0");
+    Ran::from(&mut exec(&sandbox, "-- sh hide.sh")).is(77, "unsupported:");
+}
+
+#[test]
+fn a_command_with_no_cuda_keeps_its_exit_code_and_can_link() {
+    let sandbox = Sandbox::with(&[("main.c", "int main() { return 9; }"), ("go.sh", "cc main.c -o main && ./main")]);
+    Ran::from(&mut exec(&sandbox, "-d project -- sh go.sh")).is(9, "");
+    Ran::from(&mut exec(&sandbox, "-- ./missing")).is(1, "cannot run ./missing");
+    Ran::from(&mut exec(&sandbox, "--gpu abacus -- true")).is(1, "thor");
+}

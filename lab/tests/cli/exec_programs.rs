@@ -1,0 +1,111 @@
+//! `lab exec` on whole CUDA programs, built as their users build them.
+
+use std::fs;
+
+use rayon::prelude::*;
+
+use crate::exec::{TESTS, exec};
+use crate::sandbox::{Ran, Sandbox};
+
+/// Each program, the kind of its fault, and a piece of the line that must be named. A wrong number has neither.
+const PROGRAMS: [(&str, &str, &str); 15] = [
+    ("cub_algorithms", "race", "Scan(storage.scan)"),
+    ("atomics_last_block", "race", "partial[t]"),
+    ("barriers_groups", "race", "buffer[lane] ="),
+    ("calls_printf", "fault", "table[size * 20"),
+    ("cooperative_grid_sync", "race", "total += warp_sums[w]"),
+    ("cublas_gemm_bias", "uninit", "bias[i % outputs], 0.f"),
+    ("cublas_lt_batched", "race", "void narrow"),
+    ("half_bf16_fp8", "", ""),
+    ("mma_ldmatrix", "", ""),
+    ("shuffle_partial_mask", "", ""),
+    ("softmax_rows", "uninit", "top = maxima[t % 32]"),
+    ("stencil_3d_constant", "fault", "= sum;"),
+    ("streams_events_graph", "race", "out[i] = in[i]"),
+    ("transpose_2d", "race", "= tile[threadIdx.x]"),
+    ("wmma_cp_async", "race", "load_matrix_sync(a,"),
+];
+
+fn source(program: &str) -> String {
+    format!("{TESTS}/programs/{program}.cu")
+}
+
+fn build_and_run(program: &str, flags: &str) -> Ran {
+    let sandbox = Sandbox::with(&[]);
+    let libraries = if program.starts_with("cublas") { "-lcublas -lcublasLt" } else { "" };
+    Ran::from(exec(&sandbox, &format!("-- nvcc -std=c++17 {flags} {libraries} -o test")).arg(source(program)))
+        .is(0, "");
+    Ran::from(&mut exec(&sandbox, "-- ./test"))
+}
+
+#[track_caller]
+fn shows_the_fault(ran: &Ran, program: &str) {
+    let (_, kind, piece) = PROGRAMS.into_iter().find(|row| row.0 == program).unwrap();
+    if kind.is_empty() {
+        assert_eq!(ran.is(1, "FAIL").stderr, "");
+        return;
+    }
+    let line = fs::read_to_string(source(program)).unwrap().lines().position(|line| line.contains(piece)).unwrap() + 1;
+    let findings = &ran.is(4, &format!("{program}.cu:{line}")).stderr;
+    assert!(findings.lines().next().unwrap().starts_with(&format!("{kind}:")), "{findings}");
+}
+
+#[test]
+#[ignore = "needs nvcc and cuBLAS"]
+fn each_program_is_right_and_clean_and_its_fault_is_found() {
+    PROGRAMS.into_par_iter().for_each(|(program, ..)| {
+        let ran = build_and_run(program, "-arch=sm_80");
+        assert_eq!(ran.is(0, "ok").stderr, "", "{program}");
+        assert_eq!(ran.stdout.contains("thread 5:  1.50 text 0x10000000000 z %\n"), program == "calls_printf");
+        // In a build with no PTX of its own, as for a Thor.
+        shows_the_fault(&build_and_run(program, "-DFAULT -gencode arch=compute_110,code=sm_110"), program);
+    });
+}
+
+#[test]
+#[ignore = "needs nvcc"]
+fn other_ways_of_building_work() {
+    let ways = [
+        ("half_bf16_fp8", "-arch=native --use_fast_math"),
+        ("barriers_groups", "-arch=sm_121"),
+        ("calls_printf", "-arch=sm_90 -rdc=true"),
+        ("mma_ldmatrix", "-arch=sm_80 -G"),
+        ("streams_events_graph", "-arch=sm_80 --default-stream per-thread --compress-mode speed"),
+    ];
+    ways.into_par_iter().for_each(|(program, flags)| _ = build_and_run(program, flags).is(0, "ok"));
+}
+
+#[test]
+#[ignore = "needs nvcc, make and cmake"]
+fn make_and_cmake_link_the_stand_in_where_they_ask_for_the_static_runtime() {
+    let (program, path) = ("transpose_2d", source("transpose_2d"));
+    let makefile = format!(
+        "test:\n\tnvcc -DFAULT -c '{path}' -o test.o\n\
+         \tc++ test.o -L$(dir $(shell command -v nvcc))../lib -L/usr/local/cuda/lib64 -lcudart_static -o test\n\t./test\n"
+    );
+    let lists = format!(
+        "cmake_minimum_required(VERSION 3.24)\nproject(p CXX CUDA)\nenable_testing()\nadd_executable(t \"{path}\")\n\
+         target_compile_definitions(t PRIVATE FAULT)\nadd_test(t t)\n"
+    );
+    let sandbox = Sandbox::with(&[("Makefile", &makefile), ("CMakeLists.txt", &lists)]);
+    shows_the_fault(&Ran::from(&mut exec(&sandbox, "-- make -s -i -C project")), program);
+    // Configured without the lab, as a build folder that was there before it would be.
+    let mut configure = std::process::Command::new("cmake");
+    configure.args(["-B", "build", "-DCMAKE_CUDA_ARCHITECTURES=110-real"]).current_dir(sandbox.path("project"));
+    Ran::from(&mut configure).is(0, "");
+    Ran::from(&mut exec(&sandbox, "-- cmake --build project/build")).is(0, "");
+    shows_the_fault(&Ran::from(&mut exec(&sandbox, "-- ctest --test-dir project/build")), program);
+}
+
+#[test]
+#[ignore = "needs nvcc"]
+fn a_program_that_was_built_outside_or_calls_what_is_missing_does_not_run() {
+    let texture =
+        "int main() { cudaTextureObject_t t; return cudaCreateTextureObject(&t, nullptr, nullptr, nullptr); }";
+    let sandbox = Sandbox::with(&[("texture.cu", texture)]);
+    let mut outside = std::process::Command::new("nvcc");
+    Ran::from(outside.args(["texture.cu", "-o", "outside"]).current_dir(sandbox.path("project"))).is(0, "");
+    Ran::from(&mut exec(&sandbox, "-- project/outside")).is(77, "Build the program under `lab exec`");
+    Ran::from(&mut exec(&sandbox, "-d project -- nvcc texture.cu -run"))
+        .is(77, "unsupported: the call cudaCreateTextureObject");
+}
