@@ -20,6 +20,16 @@ enum Words {
     Mapped(MmapMut),
 }
 
+impl Words {
+    #[inline(always)]
+    fn as_mut_slice(&mut self) -> &mut [Cell] {
+        match self {
+            Self::Heap(cells) => cells,
+            Self::Mapped(pages) => bytemuck::cast_slice_mut(pages),
+        }
+    }
+}
+
 /// The host refused the addresses for a buffer's shadow, which is four times the buffer's size.
 #[derive(Clone, Copy, Debug)]
 pub struct ShadowTooLarge {
@@ -45,6 +55,12 @@ impl Cells {
         Ok(Self { words, bytes: Vec::new() })
     }
 
+    /// A word whose bytes have cells of their own has every bit of its write set.
+    #[inline(always)]
+    pub fn words(&mut self) -> &mut [Cell] {
+        self.words.as_mut_slice()
+    }
+
     /// Visits the cells of a range in order, with the number of bytes that each stands for.
     #[inline(always)]
     pub fn visit<E>(
@@ -53,10 +69,7 @@ impl Cells {
         bytes: usize,
         mut visit: impl FnMut(&mut Cell, usize) -> Result<(), E>,
     ) -> Result<(), E> {
-        let words = match &mut self.words {
-            Words::Heap(cells) => cells.as_mut_slice(),
-            Words::Mapped(pages) => bytemuck::cast_slice_mut(pages),
-        };
+        let words = self.words.as_mut_slice();
         let end = offset + bytes;
         while offset < end {
             let (word, first): (&mut Cell, _) = (&mut words[offset / 4], offset % 4);

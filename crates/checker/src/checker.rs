@@ -1,8 +1,8 @@
 //! Follows launches, blocks and threads, and holds each access to the rules.
 
 use crate::access::{Access, action, explain};
-use crate::history::History;
 use crate::cells::{Cell, ShadowTooLarge};
+use crate::history::History;
 use crate::shadow::{Shadow, Space};
 use crate::{Finding, Kind, Verdict, WARP};
 use std::{collections::VecDeque, ops::Range};

@@ -7,6 +7,7 @@
 
 mod api;
 mod fatbin;
+pub mod fuzz;
 mod gpu;
 mod machine;
 mod memory;

@@ -5,12 +5,16 @@
 
 use exl3_checker::concurrent::Tracked;
 use std::os::fd::RawFd;
-use std::{io, ops::Range, ptr};
+use std::{io, ops::Range, ptr, sync::LazyLock};
 
 pub const DEVICE_BYTES: u64 = 256 << 30;
 pub const HOST_VISIBLE_BYTES: u64 = 64 << 30;
 /// A GPU maps memory in large pages, so an access this near an allocation does not stop the kernel.
 const MARGIN: u64 = 512 << 10;
+
+/// The host's page, in bytes.
+// SAFETY: it only reads a setting.
+pub static PAGE: LazyLock<u64> = LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64);
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub enum Kind {
@@ -144,5 +148,12 @@ impl Memory {
         assert!(self.contains(address) && len <= self.base + DEVICE_BYTES + HOST_VISIBLE_BYTES - address);
         // SAFETY: the whole range is mapped, and `self` stays borrowed.
         unsafe { std::slice::from_raw_parts_mut(self.pointer(address), len as usize) }
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: this is the whole of our own mapping.
+        unsafe { libc::munmap(self.host.cast(), (DEVICE_BYTES + HOST_VISIBLE_BYTES) as usize) };
     }
 }

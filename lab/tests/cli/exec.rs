@@ -47,22 +47,23 @@ fn each_fault_is_found_with_its_kind_and_line_and_its_repair_is_clean() {
     let far_swap = "xor.b32 %near, %near, 128; ld.shared.u32 %v, [%near];";
     // The part between the bars repairs the fault.
     let cases = [
-        ("race: k.cu:2", format!("st.shared.u32 [%near], %t; |bar.warp.sync -1;|\n{swap}")),
-        ("race: k.cu:2", format!("st.shared.u32 [%near], %t; |bar.sync 0;|\n{far_swap}")),
-        ("race: k.cu:2", format!("st.shared.u32 [%near], %t; bar.sync 0; {far_swap} |bar.sync 0;|\nst.shared.u32 [array], 99;")),
-        ("race: k.cu:2", "mov.u32 %v, %ctaid.x; |mov.u32 %v, 7;|\nst.global.u32 [%first], %v;".into()),
-        ("race: k.cu:2", "st.global.u32 [%own], %t; cp.async.ca.shared.global [%near], [%own], 4; |cp.async.wait_all;|\nld.shared.u32 %v, [%near];".into()),
-        ("fault: k.cu:2", "|sub.u64 %own, %own, 4;|\nst.global.u32 [%own+4], %t;".into()),
-        ("fault: k.cu:2", "|add.u32 %near, %near, 4;|\nst.shared.u32 [%near+-4], %t;".into()),
-        ("fault: k.cu:2", "|sub.u64 %own, %own, 2;|\nst.global.u32 [%own+2], %t;".into()),
-        ("fault: k.cu:2", "|mov.u32 %t, 0;| setp.eq.u32 %p, %t, 0; @%p bra ON; bar.warp.sync -1; exit;\nON: bar.sync 0;".into()),
-        ("uninit: k.cu:2", "|st.global.u32 [%own], 1;|\nld.global.u32 %v, [%own];\nmax.s32 %v, %v, 5; st.global.u32 [%own], %v;".into()),
-        ("uninit: k.cu:2", "\nld.shared.u32 %v, [%near];\n|mul.lo.u32 %v, %v, 0;| st.global.u32 [%own], %v;".into()),
-        ("uninit: k.cu:2", "|st.global.u32 [%own], 0;|\nred.global.add.f32 [%own], 1.0;".into()),
-        ("uninit: k.cu:2", "setp.eq.u32 %p, %t, 3; |setp.eq.u32 %p, %t, 4;| @%p exit;\nshfl.sync.idx.b32 %v, %t, 3, 31, -1; st.global.u32 [%own], %v;".into()),
+        ("race:", format!("st.shared.u32 [%near], %t; |bar.warp.sync -1;|\n{swap}")),
+        ("race:", format!("st.shared.u32 [%near], %t; |bar.sync 0;|\n{far_swap}")),
+        ("race:", format!("st.shared.u32 [%near], %t; bar.sync 0; {far_swap} |bar.sync 0;|\nst.shared.u32 [array], 99;")),
+        ("race:", "mov.u32 %v, %ctaid.x; |mov.u32 %v, 7;|\nst.global.u32 [%first], %v;".into()),
+        ("race:", "st.global.u32 [%own], %t; cp.async.ca.shared.global [%near], [%own], 4; |cp.async.wait_all;|\nld.shared.u32 %v, [%near];".into()),
+        ("fault:", "|sub.u64 %own, %own, 4;|\nst.global.u32 [%own+4], %t;".into()),
+        ("fault:", "|add.u32 %near, %near, 4;|\nst.shared.u32 [%near+-4], %t;".into()),
+        ("fault:", "|sub.u64 %own, %own, 2;|\nst.global.u32 [%own+2], %t;".into()),
+        ("fault:", "|mov.u32 %t, 0;| setp.eq.u32 %p, %t, 0; @%p bra ON; bar.warp.sync -1; exit;\nON: bar.sync 0;".into()),
+        ("uninit:", "|st.global.u32 [%own], 1;|\nld.global.u32 %v, [%own];\nmax.s32 %v, %v, 5; st.global.u32 [%own], %v;".into()),
+        ("uninit:", "\nld.shared.u32 %v, [%near];\n|mul.lo.u32 %v, %v, 0;| st.global.u32 [%own], %v;".into()),
+        ("uninit:", "|st.global.u32 [%own], 0;|\nred.global.add.f32 [%own], 1.0;".into()),
+        ("uninit:", "setp.eq.u32 %p, %t, 3; |setp.eq.u32 %p, %t, 4;| @%p exit;\nshfl.sync.idx.b32 %v, %t, 3, 31, -1; st.global.u32 [%own], %v;".into()),
     ];
-    for (finding, code) in cases {
-        run_kernel(&sandbox, "", &String::from_iter(code.split('|').step_by(2))).is(4, finding);
+    for (kind, code) in cases {
+        let faulty = run_kernel(&sandbox, "", &String::from_iter(code.split('|').step_by(2)));
+        assert!(faulty.is(4, "k.cu:2").stderr.starts_with(kind), "{code}: {}", faulty.stderr);
         assert_eq!(run_kernel(&sandbox, "", &code.replace('|', "")).is(0, "sum").stderr, "", "{code}");
     }
 }

@@ -8,7 +8,7 @@ use crate::exec::{TESTS, exec};
 use crate::sandbox::{Ran, Sandbox};
 
 /// Each program, the kind of its fault, and a piece of the line that must be named. A wrong number has neither.
-const PROGRAMS: [(&str, &str, &str); 15] = [
+const PROGRAMS: [(&str, &str, &str); 16] = [
     ("cub_algorithms", "race", "Scan(storage.scan)"),
     ("atomics_last_block", "race", "partial[t]"),
     ("barriers_groups", "race", "buffer[lane] ="),
@@ -17,6 +17,7 @@ const PROGRAMS: [(&str, &str, &str); 15] = [
     ("cublas_gemm_bias", "uninit", "bias[i % outputs], 0.f"),
     ("cublas_lt_batched", "race", "void narrow"),
     ("half_bf16_fp8", "", ""),
+    ("host_memory", "race", "out[i] = 2 * in[i]"),
     ("mma_ldmatrix", "", ""),
     ("shuffle_partial_mask", "", ""),
     ("softmax_rows", "uninit", "top = maxima[t % 32]"),
@@ -68,6 +69,7 @@ fn other_ways_of_building_work() {
     let ways = [
         ("half_bf16_fp8", "-arch=native --use_fast_math"),
         ("barriers_groups", "-arch=sm_121"),
+        ("intrinsics_on_host", "-arch=sm_110a"),
         ("calls_printf", "-arch=sm_90 -rdc=true"),
         ("mma_ldmatrix", "-arch=sm_80 -G"),
         ("streams_events_graph", "-arch=sm_80 --default-stream per-thread --compress-mode speed"),

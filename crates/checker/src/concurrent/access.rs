@@ -1,7 +1,7 @@
 //! The rules for one access by a thread.
 
 use super::stamp::{Cell, Site, Stamp};
-use super::{Block, Content, Timeline, Tracked};
+use super::{Block, Content, Timeline, Tracked, lanes};
 use crate::WARP;
 use std::ops::Range;
 
@@ -67,10 +67,40 @@ impl<'a> Access<'a> {
         self.stamp = self.stamp.with(Stamp::IN_FLIGHT);
     }
 
+    /// Each lane of `mask` reads `bytes` at its `offset`.
     #[inline(always)]
-    pub fn read(&mut self, memory: &mut Tracked, lane: usize, range: Range<usize>) {
-        let (base, now) = (memory.base, self.stamp.with(lane as u64));
-        memory.touched = now.time();
+    pub fn read_lanes(&mut self, memory: &mut Tracked, mask: u32, bytes: usize, offset: impl Fn(usize) -> usize) {
+        let (base, stamp, horizon) = (memory.base, self.stamp, self.horizon());
+        let (since, span) = (self.written_since, self.safe_before - self.written_since);
+        let words: &mut [Cell] = bytemuck::cast_slice_mut(memory.cells.words());
+        // Nearly every read is of whole words that were written long ago.
+        let (whole_words, mut others) = (bytes.is_multiple_of(4) && !stamp.has(Stamp::STRONG), 0);
+        let mut recent = [usize::MAX; 2];
+        for lane in lanes(mask) {
+            let (at, now) = (offset(lane), stamp.with(lane as u64));
+            // A third lane at one address tells nothing new.
+            if recent[0] == at && recent[1] == at {
+                continue;
+            }
+            recent = [recent[1], at];
+            let mut done = whole_words;
+            for cell in &mut words[at / 4..at / 4 + bytes / 4] {
+                let write = cell.write.or(base);
+                done &= write != Stamp::NEVER
+                    && write.time().wrapping_sub(since) < span
+                    && !write.has(Stamp::IN_FLIGHT | Stamp::SUSPECT);
+                if done {
+                    cell.read = horizon.later_read(cell.read, now);
+                }
+            }
+            others |= u32::from(!done) << lane;
+        }
+        memory.touched = stamp.time();
+        lanes(others).for_each(|lane| self.read(memory, lane, offset(lane)..offset(lane) + bytes));
+    }
+
+    fn read(&mut self, memory: &mut Tracked, lane: usize, range: Range<usize>) {
+        let (base, now, horizon) = (memory.base, self.stamp.with(lane as u64), self.horizon());
         // Neighbouring cells nearly always have the same past, and so the same future.
         let mut last = None;
         memory.visit(
@@ -82,20 +112,28 @@ impl<'a> Access<'a> {
                 {
                     return *cell = after;
                 }
-                let (before, write) = (*cell, cell.write.or(base));
-                let plain = write != Stamp::NEVER
-                    && (self.written_since..self.safe_before).contains(&write.time())
-                    && !write.has(Stamp::IN_FLIGHT | Stamp::SUSPECT);
-                let written = plain || self.read_after(cell, write, now, bytes);
+                let before = *cell;
+                let written = self.read_after(cell, cell.write.or(base), now, bytes);
                 if !now.has(Stamp::STRONG) {
-                    cell.read = self.later_read(cell.read, now);
+                    cell.read = horizon.later_read(cell.read, now);
                 }
                 last = written.then_some((before, *cell));
             },
         );
     }
 
+    #[inline(always)]
+    fn horizon(&self) -> Horizon {
+        Horizon {
+            relevant: self.safe_before.max(self.timeline.started),
+            own_block: if self.shared { 0 } else { self.block.resumed },
+            block_synced: self.block.synced,
+            warp_met: self.block.warps[self.warp].met,
+        }
+    }
+
     /// Returns whether the cell is plainly written.
+    #[inline(always)]
     fn read_after(&mut self, cell: &mut Cell, write: Stamp, now: Stamp, bytes: Range<usize>) -> bool {
         let lane = now.thread() % WARP;
         let content = if write.time() < self.written_since { Content::Unwritten } else { write.content() };
@@ -109,26 +147,6 @@ impl<'a> Access<'a> {
             self.outcome.doubtful.push((lane, bytes, content));
         }
         content == Content::Written
-    }
-
-    /// Of two reads with no order the first is kept, since a write by the second's thread races with it.
-    #[inline(always)]
-    fn later_read(&self, earlier: Stamp, now: Stamp) -> Stamp {
-        if earlier.time() < self.safe_before.max(self.timeline.started) {
-            now
-        } else if !self.shared && earlier.time() < self.block.resumed {
-            earlier
-        } else if earlier.time() < self.block.synced {
-            now
-        } else if earlier.warp() != self.warp {
-            earlier
-        } else if earlier.time() < self.block.warps[self.warp].met {
-            now
-        } else if earlier.thread() == now.thread() {
-            now.with(earlier.spread())
-        } else {
-            earlier.with(Stamp::WHOLE_WARP)
-        }
     }
 
     /// `changed` has a bit for each byte that now has another value. An atomic `reads` as well.
@@ -152,8 +170,11 @@ impl<'a> Access<'a> {
     }
 
     fn write_after(&mut self, cell: Cell, now: Stamp, bytes: Range<usize>, same: bool, reads: bool) -> Cell {
-        let (lane, strong) = (now.thread() % WARP, now.has(Stamp::STRONG));
         let write = if cell.write.time() < self.written_since { Stamp::NEVER } else { cell.write };
+        // A flag that has been polled is often reset by a plain store, which its next poller then sees.
+        let is_flag = write.has(Stamp::STRONG) && write.spread() == Stamp::EVERYONE;
+        let now = if is_flag { now.with(Stamp::STRONG) } else { now };
+        let (lane, strong) = (now.thread() % WARP, now.has(Stamp::STRONG));
         if reads && write.content() != Content::Written {
             self.outcome.doubtful.push((lane, bytes.clone(), write.content()));
         }
@@ -188,6 +209,7 @@ impl<'a> Access<'a> {
             || self.timeline.block_at(earlier.time()) == Some(self.block.number)
     }
 
+    #[inline(always)]
     fn ordered(&mut self, earlier: Stamp, is_read: bool, now: Stamp) -> bool {
         let (time, warp) = (earlier.time(), &self.block.warps[self.warp]);
         if time < self.safe_before || earlier.spread() == Stamp::EVERYONE {
@@ -218,5 +240,33 @@ impl<'a> Access<'a> {
     #[cold]
     fn race(&mut self, earlier: Stamp, wrote: bool, lane: usize, offset: usize) {
         self.outcome.race.get_or_insert_with(|| (lane, Race::new(self.timeline, earlier, wrote, offset)));
+    }
+}
+
+/// The times against which a warp's read judges an earlier read.
+#[derive(Clone, Copy)]
+struct Horizon {
+    relevant: u64,
+    own_block: u64,
+    block_synced: u64,
+    warp_met: u64,
+}
+
+impl Horizon {
+    /// Of two reads with no order the first is kept, since a write by the second's thread races with it.
+    #[inline(always)]
+    fn later_read(self, earlier: Stamp, now: Stamp) -> Stamp {
+        let time = earlier.time();
+        if time < self.relevant || (self.own_block..self.block_synced).contains(&time) {
+            now
+        } else if time < self.own_block || earlier.warp() != now.warp() {
+            earlier
+        } else if time < self.warp_met {
+            now
+        } else if earlier.thread() == now.thread() {
+            now.with(earlier.spread())
+        } else {
+            earlier.with(Stamp::WHOLE_WARP)
+        }
     }
 }

@@ -82,6 +82,10 @@ impl Timeline {
         });
     }
 
+    pub fn host_has_waited(&self, clock: &Clock) -> bool {
+        self.pending.iter().all(|(&stream, operations)| clock.known(stream, operations) == 0)
+    }
+
     pub fn host_waited_for_all(&mut self) {
         self.pending.clear();
     }

@@ -14,7 +14,7 @@ pub enum Content {
 }
 
 pub struct Tracked {
-    cells: Cells,
+    pub(super) cells: Cells,
     len: usize,
     /// Stands in for the write of every cell that has none, so that a whole upload touches no cell.
     pub(super) base: Stamp,
@@ -34,11 +34,16 @@ impl Tracked {
     #[inline(always)]
     pub(super) fn visit(&mut self, range: Range<usize>, mut visit: impl FnMut(&mut Cell, Range<usize>)) {
         let mut offset = range.start;
-        let Ok(()) = self.cells.visit::<std::convert::Infallible>(range.start, range.len(), |cell, bytes| {
-            visit(bytemuck::cast_mut(cell), offset..offset + bytes);
-            offset += bytes;
-            Ok(())
-        });
+        let Ok(()) = self.cells.visit::<std::convert::Infallible>(
+            range.start,
+            range.len(),
+            #[inline(always)]
+            |cell, bytes| {
+                visit(bytemuck::cast_mut(cell), offset..offset + bytes);
+                offset += bytes;
+                Ok(())
+            },
+        );
     }
 
     /// A read by a whole operation. One that the host waits for need not be `kept`.
@@ -73,6 +78,15 @@ impl Tracked {
             *cell = Cell { write: now, read: Stamp::NEVER };
         });
         race
+    }
+
+    /// The site of a write, if the running operation has written all of a range.
+    pub fn just_written(&mut self, timeline: &Timeline, range: Range<usize>) -> Option<Site> {
+        let mut site = Some(0);
+        self.visit(range, |cell, _| {
+            site = site.filter(|_| cell.write.time() >= timeline.started).map(|_| cell.write.site())
+        });
+        site
     }
 
     pub fn may_be_suspect(&self) -> bool {

@@ -7,6 +7,7 @@ mod devices;
 mod errors;
 mod gemm;
 mod graphs;
+mod guards;
 mod kernels;
 mod launches;
 mod memory;
@@ -15,8 +16,8 @@ mod streams;
 mod work;
 
 use crate::machine::Device;
-use crate::memory::{Kind, Memory};
-use crate::report::{self, Reporter};
+use crate::memory::Kind;
+use crate::report;
 use crate::simulation::Simulation;
 use program::{Call, Program};
 use std::collections::HashMap;
@@ -61,6 +62,7 @@ struct Server {
     streams: streams::Streams,
     graphs: graphs::Graphs,
     blas: blas::Blas,
+    guards: Vec<guards::Guard>,
     /// The program's own memory that it has pinned, by its start.
     registered: HashMap<u64, u64>,
 }
@@ -88,23 +90,12 @@ pub fn serve(base: u64) -> io::Result<()> {
 }
 
 impl Server {
-    fn new(Simulation { gpu, checks, seed }: Simulation, base: u64, socket: UnixStream) -> io::Result<Self> {
-        let (memory, timeline, reporter) =
-            (Memory::new(base, 1, checks)?, checks.then(Default::default), Reporter::new());
+    fn new(simulation: Simulation, base: u64, socket: UnixStream) -> io::Result<Self> {
         let mut program = Program::new(socket)?;
         Ok(Self {
             call: program.next_call(),
             program,
-            device: Device {
-                gpu,
-                memory,
-                timeline,
-                reporter,
-                seed,
-                printed: Vec::new(),
-                cycles: 0,
-                reaches_host_memory: gpu.integrated,
-            },
+            device: Device::new(simulation, base, libc::STDOUT_FILENO)?,
             value: None,
             last_handle: 1 << 28,
             last_errors: HashMap::new(),
@@ -114,6 +105,7 @@ impl Server {
             streams: Default::default(),
             graphs: Default::default(),
             blas: Default::default(),
+            guards: Vec::new(),
             registered: HashMap::new(),
         })
     }
@@ -147,6 +139,10 @@ impl Server {
     }
 
     fn answer(&mut self, name: &str, arguments: [u64; 24]) -> Result {
+        if name == "touched" {
+            self.host_touched(arguments[0]);
+            return Ok(());
+        }
         type Part = fn(&mut Server, &str, [u64; 24]) -> Result;
         let always: [Part; 4] = [Self::error_call, Self::device_call, Self::blas_call, Self::blas_lt_call];
         let while_sound: [Part; 5] =

@@ -2,7 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use std::io::{BufReader, BufWriter, Read, Write};
-use std::{ffi::CStr, io, os::unix::net::UnixStream};
+use std::{ffi::CStr, io, ops::Range, os::unix::net::UnixStream};
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -29,6 +29,7 @@ enum Request {
     Write,
     Print,
     Call,
+    Protect,
     Exit,
 }
 
@@ -120,6 +121,10 @@ impl Program {
     /// Through the program's own `stdout`, so that it keeps its place among what the program prints.
     pub fn print(&mut self, text: &[u8]) {
         self.send(Request::Print, [0, text.len() as u64, 0, 0], text);
+    }
+
+    pub fn protect(&mut self, pages: Range<u64>, access: i32) {
+        self.send(Request::Protect, [pages.start, pages.end - pages.start, access as u64, 0], &[]);
     }
 
     /// Takes a function and three arguments.

@@ -118,11 +118,13 @@ impl Server {
             },
             "EventElapsedTime" => {
                 let mut time = |event| {
-                    self.streams.event(event).and_then(|event| {
-                        event.recorded.as_ref().filter(|_| event.timed).map(|(_, time)| *time).ok_or(INVALID_HANDLE)
-                    })
+                    self.streams
+                        .event(event)
+                        .and_then(|event| event.recorded.clone().filter(|_| event.timed).ok_or(INVALID_HANDLE))
                 };
-                let (start, end) = (time(b)?, time(c)?);
+                let ((first, start), (second, end)) = (time(b)?, time(c)?);
+                // It succeeds only once both have happened.
+                [first, second].iter().for_each(|clock| self.host_waited(clock));
                 self.give(a, 1e3 * ((end - start).as_secs_f32() - (start - end).as_secs_f32()))
             }
             _ => Err(Failure::Unknown),
@@ -210,12 +212,14 @@ impl Server {
         self.outside_capture()?;
         self.device.timeline.iter_mut().for_each(|timeline| timeline.host_waited_for_all());
         self.streams.destroyed = Clock::default();
+        self.lift_guards(true);
         self.flush_printed();
         Ok(())
     }
 
     pub(super) fn host_waited(&mut self, clock: &Clock) {
         self.device.timeline.iter_mut().for_each(|timeline| timeline.host_waited(clock));
+        self.lift_guards(false);
         self.flush_printed();
     }
 

@@ -96,7 +96,8 @@ impl Server {
             &Work::Callback(call) => {
                 // It may tell another thread of the program that the stream has got this far.
                 self.host_waited(clock);
-                self.program.call_back(call);
+                self.lift_guards(true);
+self.program.call_back(call);
                 Ok(())
             }
             &Work::Record(event) => {
@@ -108,10 +109,14 @@ impl Server {
         if let Some(timeline) = &mut self.device.timeline {
             timeline.end(stream, clock);
         }
+        if !waits {
+            self.guard(work, site, clock);
+        }
         match outcome {
             Err(Stop::Unsupported(what)) => return unsupported(what),
             Err(Stop::Error(code)) => {
                 self.lasting_error = Some(code);
+                self.lift_guards(true);
                 self.flush_printed();
             }
             Ok(()) => {}

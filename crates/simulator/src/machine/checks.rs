@@ -1,8 +1,8 @@
 //! Tells the checker what a warp does, and reports what it finds.
 
-use super::access::{Owner, Place};
+use super::place::{Group, Owner, Place};
 use super::registers::Row;
-use super::{Addresses, Core, Mask, Mode, WARP, lanes};
+use super::{Core, Mask, Mode, Run, WARP, lanes};
 use crate::report::Kind;
 use exl3_checker::concurrent::{Access, Outcome, Race, Tracked};
 use std::ops::Range;
@@ -31,65 +31,53 @@ impl Core<'_, '_> {
     }
 
     #[inline(never)]
-    pub(super) fn check_reads(&mut self, place: &Place, addresses: &Addresses, mode: Mode, group: Mask) {
-        let outcome = self.judge(place, mode, |access, tracked| {
-            // A third lane at one address tells nothing new, unless lanes have learnt different things.
-            let mut recent = [u64::MAX; 2];
-            for lane in lanes(group) {
-                if recent != [addresses[lane]; 2] {
-                    access.read(tracked, lane, offsets(place, addresses[lane], mode));
-                }
-                recent = [recent[1], addresses[lane]];
-            }
+    pub(super) fn check_reads(&mut self, group: &Group, mode: Mode) {
+        let outcome = self.judge(&group.place, mode, |access, tracked| {
+            access.read_lanes(tracked, group.lanes, mode.bytes as usize, |lane| offsets(group, lane, mode).start);
         });
         let Some(outcome) = outcome else { return };
         if mode.strong {
-            self.synchronize(place, addresses, group, true, false);
+            self.synchronize(group, true, false);
         }
-        self.conclude(outcome, place, mode, "reads");
+        self.conclude(outcome, &group.place, mode, "reads");
     }
 
     #[inline(never)]
-    pub(super) fn check_writes(
-        &mut self,
-        place: &Place,
-        addresses: &Addresses,
-        mode: Mode,
-        group: Mask,
-        changed: &Row,
-        reads: bool,
-    ) {
+    pub(super) fn check_writes(&mut self, group: &Group, mode: Mode, changed: &Row, reads: bool) {
         if mode.strong && reads {
-            self.synchronize(place, addresses, group, true, false);
+            self.synchronize(group, true, false);
         }
-        let outcome = self.judge(place, mode, |access, tracked| {
-            for lane in lanes(group) {
-                access.write(tracked, lane, offsets(place, addresses[lane], mode), changed[lane], reads);
+        let outcome = self.judge(&group.place, mode, |access, tracked| {
+            for lane in lanes(group.lanes) {
+                access.write(tracked, lane, offsets(group, lane, mode), changed[lane], reads);
             }
         });
         let Some(outcome) = outcome else { return };
         if mode.strong {
-            self.synchronize(place, addresses, group, reads, true);
+            self.synchronize(group, reads, true);
+            if let Owner::Allocation(index) = group.place.owner {
+                self.run.device.signalled_host |= self.run.device.memory.allocations[index].kind.is_host_visible();
+            }
         }
         if mode.in_flight {
             self.warp.copies.resize(WARP, Default::default());
-            for lane in lanes(group) {
+            for lane in lanes(group.lanes) {
                 let copies = &mut self.warp.copies[lane];
-                copies.in_flight.push_back((copies.committed, offsets(place, addresses[lane], mode)));
+                copies.in_flight.push_back((copies.committed, offsets(group, lane, mode)));
             }
         }
-        self.conclude(outcome, place, mode, if reads { "updates" } else { "writes" });
+        self.conclude(outcome, &group.place, mode, if reads { "updates" } else { "writes" });
     }
 
-    fn synchronize(&mut self, place: &Place, addresses: &Addresses, group: Mask, acquires: bool, releases: bool) {
+    fn synchronize(&mut self, group: &Group, acquires: bool, releases: bool) {
         let Some(timeline) = &mut self.run.device.timeline else { return };
-        for lane in lanes(group) {
-            let (thread, shared) = (self.warp.index * WARP + lane, place.owner == Owner::Shared);
+        for lane in lanes(group.lanes) {
+            let (thread, shared) = (self.warp.index * WARP + lane, group.place.owner == Owner::Shared);
             if acquires {
-                self.block.order.acquire(timeline, thread, addresses[lane], shared);
+                self.block.order.acquire(timeline, thread, group.address(lane), shared);
             }
             if releases {
-                self.block.order.release(timeline, thread, addresses[lane], shared);
+                self.block.order.release(timeline, thread, group.address(lane), shared);
             }
         }
     }
@@ -163,8 +151,30 @@ impl Core<'_, '_> {
     }
 }
 
+impl Run<'_> {
+    /// Lists the pages of pinned and managed memory that the launch has written wholly.
+    pub(super) fn note_stores_for_host(&mut self) {
+        let (device, Some(journal)) = (&mut *self.device, &self.journal) else { return };
+        for page in journal.pages() {
+            let Some(index) = device.memory.find(page.start, 1) else { continue };
+            let allocation = &mut device.memory.allocations[index];
+            let end = page.end.min(allocation.start + allocation.len);
+            let offsets = allocation.offsets(page.start, end - page.start);
+            if allocation.kind.is_host_visible()
+                && let (Some(tracked), Some(timeline)) = (&mut allocation.tracked, &device.timeline)
+                && let Some(site) = tracked.just_written(timeline, offsets)
+            {
+                match device.stored_for_host.last_mut() {
+                    Some((run, _)) if run.end == page.start => run.end = end,
+                    _ => device.stored_for_host.push((page.start..end, site)),
+                }
+            }
+        }
+    }
+}
+
 #[inline(always)]
-fn offsets(place: &Place, address: u64, mode: Mode) -> Range<usize> {
-    let start = (address - place.start) as usize + place.tracked_at;
+fn offsets(group: &Group, lane: usize, mode: Mode) -> Range<usize> {
+    let start = group.offsets[lane] as usize + group.place.tracked_at;
     start..start + mode.bytes as usize
 }

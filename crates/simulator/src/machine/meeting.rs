@@ -1,6 +1,6 @@
 //! Operations for which lanes wait for each other.
 
-use super::registers::{Row, each};
+use super::registers::{Row, any_bits, each};
 use super::{Core, Effect, Exchange, Mask, Step, Stop, WARP, lanes};
 
 impl<'a> Core<'a, '_> {
@@ -61,7 +61,7 @@ impl<'a> Core<'a, '_> {
     #[inline(always)]
     pub(super) fn exchange_at_once(&mut self, exchange: &Exchange, active: Mask) -> bool {
         let members = self.members(exchange);
-        let wanted = (0..WARP).fold(0, |all, lane| all | members[lane] & (active >> lane & 1).wrapping_neg());
+        let wanted = any_bits(|lane| members[lane] & (active >> lane & 1).wrapping_neg());
         if wanted != active {
             return false;
         }

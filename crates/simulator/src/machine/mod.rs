@@ -1,26 +1,29 @@
 //! Runs a translated kernel. Each operation works on a whole warp, under a mask of lanes.
 
 mod access;
+mod address;
 mod block;
 mod calls;
 mod checks;
 mod grid;
 mod meeting;
+mod place;
 mod print;
 mod program;
 pub mod registers;
 mod replay;
 mod warp;
 
-pub use access::{Address, Addresses, Mode, Space, Words};
+pub use access::Words;
+pub use address::{Address, Addresses, Mode, Space};
 pub use exl3_checker::{WARP, concurrent::lanes, mix};
 pub use program::*;
 pub use warp::Core;
 
 use crate::report::{Kind, Reporter};
-use crate::{gpu::Gpu, memory::Memory};
-use exl3_checker::concurrent::Timeline;
-use std::rc::Rc;
+use crate::{Simulation, gpu::Gpu, memory::Memory};
+use exl3_checker::concurrent::{Site, Timeline};
+use std::{io, ops::Range, os::fd::RawFd, rc::Rc};
 
 /// One bit for each lane.
 pub type Mask = u32;
@@ -38,6 +41,10 @@ pub struct Device {
     pub cycles: u64,
     /// Whether a real card would let a kernel use some of the program's ordinary memory.
     pub reaches_host_memory: bool,
+    /// Runs of pinned and managed memory that the last kernel wrote, each with the site of a store.
+    pub stored_for_host: Vec<(Range<u64>, Site)>,
+    /// Whether it wrote any with an atomic or volatile store.
+    pub signalled_host: bool,
 }
 
 #[derive(Clone)]
@@ -128,7 +135,7 @@ impl<'a> Run<'a> {
 
     /// Reports a finding at an operation, unless the like has been reported.
     #[cold]
-    fn report(&mut self, kind: Kind, op: &Op, other: u16, what: impl FnOnce(&Self) -> String) {
+    fn report(&mut self, kind: Kind, op: &Op, other: Site, what: impl FnOnce(&Self) -> String) {
         self.found = true;
         if self.checking && self.device.reporter.is_new(kind, [op.site, other]) {
             let what = format!("{}: {}", self.launch.program.name, what(self));
@@ -148,10 +155,29 @@ fn coordinates(number: u64, sizes: [u32; 3]) -> [u32; 3] {
 }
 
 impl Device {
+    /// `base` is where the program reserved device memory, and `pinned` is the file behind the part that it can see.
+    pub fn new(Simulation { gpu, checks, seed }: Simulation, base: u64, pinned: RawFd) -> io::Result<Self> {
+        let (memory, timeline, reporter) =
+            (Memory::new(base, pinned, checks)?, checks.then(Timeline::default), Reporter::new());
+        Ok(Self {
+            gpu,
+            memory,
+            timeline,
+            reporter,
+            seed,
+            printed: Vec::new(),
+            cycles: 0,
+            reaches_host_memory: gpu.integrated,
+            stored_for_host: Vec::new(),
+            signalled_host: false,
+        })
+    }
+
     pub fn run(&mut self, launch: &Launch) -> Result<(), Stop> {
         let workspace = launch.cooperative.then(|| self.memory.allocate(64, crate::memory::Kind::Variable)).flatten();
         let mut run = Run::new(self, launch, workspace.unwrap_or(0));
         let outcome = grid::run(&mut run);
+        run.note_stores_for_host();
         if outcome.is_ok() && !run.found {
             replay::follow_unwritten_reads(&mut run);
         }

@@ -1,6 +1,6 @@
 //! `printf` and `assert` in a kernel.
 
-use super::{Call, Core, Mode, Space, Stop, WARP, coordinates};
+use super::{Addresses, Call, Core, Mode, Space, Stop, WARP, coordinates};
 use std::ffi::CString;
 use std::io::Write;
 
@@ -15,7 +15,7 @@ impl Core<'_, '_> {
 
     fn read_value(&mut self, address: u64, bytes: u32, lane: usize) -> Result<u64, Stop> {
         let mut words = [[0; WARP]; 8];
-        self.load(&[address; WARP], Mode::plain(Space::Generic, bytes), 1 << lane, &mut words)?;
+        self.load(&Addresses::new(|_| address), Mode::plain(Space::Generic, bytes), 1 << lane, &mut words)?;
         Ok(u64::from(words[1][lane]) << 32 | u64::from(words[0][lane]))
     }
 

@@ -1,9 +1,17 @@
 //! A warp's registers, as rows of one word for each lane.
 
 use super::{Mask, WARP};
-use std::array::from_fn;
 
 pub type Row = [u32; WARP];
+
+const LANE_BITS: Row = {
+    let (mut bits, mut lane) = ([0; WARP], 0);
+    while lane < WARP {
+        bits[lane] = 1 << lane;
+        lane += 1;
+    }
+    bits
+};
 
 /// The rows of a value's low and high words.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -135,9 +143,8 @@ pub fn each<T: Copy>(value: impl Fn(usize) -> T) -> [T; WARP] {
 
 #[inline(always)]
 pub fn blend(row: &mut Row, mask: Mask, values: &Row) {
-    let bits: Row = from_fn(|lane| 1 << lane);
     *row = each(|lane| {
-        let taken = u32::from(mask & bits[lane] != 0).wrapping_neg();
+        let taken = u32::from(mask & LANE_BITS[lane] != 0).wrapping_neg();
         values[lane] & taken | row[lane] & !taken
     });
 }
@@ -145,8 +152,20 @@ pub fn blend(row: &mut Row, mask: Mask, values: &Row) {
 /// The lanes for which `test` holds.
 #[inline(always)]
 pub fn mask_of(test: impl Fn(usize) -> bool) -> Mask {
-    let bits: Row = from_fn(|lane| 1 << lane);
-    (0..WARP).fold(0, |mask, lane| mask | bits[lane] & u32::from(test(lane)).wrapping_neg())
+    any_bits(
+        #[inline(always)]
+        |lane| LANE_BITS[lane] & u32::from(test(lane)).wrapping_neg(),
+    )
+}
+
+/// The bits that are set in any lane's value.
+#[inline(always)]
+pub fn any_bits(value: impl Fn(usize) -> u32) -> u32 {
+    let mut bits = 0;
+    for lane in 0..WARP {
+        bits |= value(lane);
+    }
+    bits
 }
 
 /// Runs `work` compiled for the widest vectors that the processor has. It must be marked to be inlined.

@@ -35,6 +35,10 @@ impl Journal {
         }
     }
 
+    pub fn pages(&self) -> impl Iterator<Item = Range<u64>> {
+        self.pages.keys().map(|&page| page..page + PAGE)
+    }
+
     /// Undoes the writes. A second call does them again.
     fn swap(&mut self, memory: &mut Memory) {
         self.pages.iter_mut().for_each(|(&page, bytes)| bytes.swap_with_slice(memory.bytes(page, PAGE)));

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,10 +20,14 @@ struct call {
     word version, thread, arguments[24];
 };
 
-enum { RETURN, READ, READ_TEXT, WRITE, PRINT, CALL, EXIT };
+enum { RETURN, READ, READ_TEXT, WRITE, PRINT, CALL, PROTECT, EXIT };
+
+word lab_forward(const char* name, word version, const word* arguments);
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static int simulator = -1;
+static char* pinned;
+static struct sigaction programs_handler;
 // Kept until the first real call, so that a program which makes none starts nothing, and a forked one can start again.
 static struct call* registrations;
 static size_t registered, sent;
@@ -34,11 +39,37 @@ static _Noreturn void give_up(const char* why) {
     _exit(UNSUPPORTED_EXIT);
 }
 
+static int is_pinned(volatile void* address) { return pinned && (word)address - (word)pinned < HOST_VISIBLE_BYTES; }
+
+static void open_pinned(void) { mprotect(pinned, HOST_VISIBLE_BYTES, PROT_READ | PROT_WRITE); }
+
+// The simulator closes pinned pages that unfinished work uses, and is told if the program touches one.
+static void on_fault(int number, siginfo_t* fault, void* context) {
+    if (fault->si_code == SEGV_ACCERR && is_pinned(fault->si_addr)) {
+        if (simulator >= 0) lab_forward("touched", 0, (word[24]){(word)fault->si_addr});
+        open_pinned();
+    } else if (programs_handler.sa_flags & SA_SIGINFO) {
+        programs_handler.sa_sigaction(number, fault, context);
+    } else {
+        sigaction(SIGSEGV, &programs_handler, NULL);
+        if (fault->si_code <= 0) raise(SIGSEGV);
+    }
+}
+
+static void protect(char* pages, size_t bytes, int access) {
+    static int handling;
+    struct sigaction ours = {.sa_sigaction = on_fault, .sa_flags = SA_SIGINFO | SA_ONSTACK};
+    if (!handling) sigaction(SIGSEGV, &ours, &programs_handler), handling = 1;
+    mprotect(pages, bytes, access);
+}
+
 static void transfer(int sending, void* start, size_t bytes) {
     for (volatile char* at = start; bytes > 0;) {
         ssize_t done = sending ? send(simulator, (char*)at, bytes, MSG_NOSIGNAL) : recv(simulator, (char*)at, bytes, 0);
         if (done > 0) {
             at += done, bytes -= done;
+        } else if (done < 0 && errno == EFAULT && is_pinned(at)) {
+            open_pinned();
         } else if (done < 0 && errno == EFAULT) {
             // The program gave a bad pointer, and crashes as it would in the real library.
             for (size_t i = 0; i < bytes; i++) sending ? (void)at[i] : (void)(at[i] = 0);
@@ -63,7 +94,8 @@ static void start(void) {
     if (base == MAP_FAILED || ftruncate(memory, HOST_VISIBLE_BYTES) ||
         mmap(base + DEVICE_BYTES, HOST_VISIBLE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, memory, 0) == MAP_FAILED)
         give_up("the addresses for device memory were refused: lift any limit on virtual memory or file size");
-    madvise(base + DEVICE_BYTES, HOST_VISIBLE_BYTES, MADV_DONTDUMP);
+    pinned = base + DEVICE_BYTES;
+    madvise(pinned, HOST_VISIBLE_BYTES, MADV_DONTDUMP);
     if (!lab || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) give_up("the simulator could not be reached");
     char address[32];
     snprintf(address, sizeof address, "%lu", (word)base);
@@ -103,6 +135,7 @@ static word converse(struct call* call) {
                 ((void (*)(word, word, word))address)(request[2], request[3], request[4]);
                 transfer(1, request, 1);
                 break;
+            case PROTECT: protect(address, bytes, request[3]); break;
             default: fflush(stdout), _exit(UNSUPPORTED_EXIT);
         }
     }

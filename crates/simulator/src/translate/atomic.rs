@@ -39,7 +39,7 @@ impl Decoder<'_, '_> {
                     |words: &Words| words[..4].iter().rev().fold(0, |value, row| value << 32 | u128::from(row[lane]));
                 let (old, operand) =
                     (memory.iter().rev().fold(0, |value, &byte| value << 8 | u128::from(byte)), of_lane(&operands));
-                let (global, element) = (Space::of(addresses[lane]) == Space::Global, u64::MAX >> (64 - width));
+                let (global, element) = (Space::of(addresses.of(lane)) == Space::Global, u64::MAX >> (64 - width));
                 let new = match &replacements {
                     Some(replacements) => {
                         if old == operand {

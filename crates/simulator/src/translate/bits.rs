@@ -90,12 +90,16 @@ impl Decoder<'_, '_> {
     fn truth_table(&mut self) -> Result {
         let (target, sources, table) = (self.target()?, self.sources(&[U32; 3])?, self.immediate()?);
         let rows: [u32; 8] = std::array::from_fn(|row| (table as u32 >> row & 1).wrapping_neg());
-        self.lanewise(target, sources, move |a: u32, b: u32, c: u32| {
-            let pick = |by: u32, zero: u32, one: u32| zero ^ (zero ^ one) & by;
-            let [low, high] =
-                [0, 4].map(|at| pick(b, pick(c, rows[at], rows[at + 1]), pick(c, rows[at + 2], rows[at + 3])));
-            pick(a, low, high)
-        });
+        self.lanewise(
+            target,
+            sources,
+            #[inline(always)]
+            move |a: u32, b: u32, c: u32| {
+                let pick = |by: u32, zero: u32, one: u32| zero ^ (zero ^ one) & by;
+                let low = pick(b, pick(c, rows[0], rows[1]), pick(c, rows[2], rows[3]));
+                pick(a, low, pick(b, pick(c, rows[4], rows[5]), pick(c, rows[6], rows[7])))
+            },
+        );
         Ok(())
     }
 

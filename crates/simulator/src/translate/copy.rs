@@ -3,7 +3,7 @@
 use super::decoder::{Decoder, Result, Unsupported, require};
 use super::mbarrier::{self, Change};
 use crate::machine::registers::{each, mask_of};
-use crate::machine::{Mode, Space, WARP, lanes};
+use crate::machine::{Addresses, Mode, Space, WARP, lanes};
 use crate::ptx::Type;
 
 impl Decoder<'_, '_> {
@@ -92,9 +92,9 @@ impl Decoder<'_, '_> {
                 (*core.warp.registers.row(size.low), core.addresses(to), core.addresses(from));
             for lane in lanes(mask) {
                 for offset in (0..sizes[lane].into()).step_by(16) {
-                    let (mut words, at) = ([[0; WARP]; 4], |start: u64| [start.wrapping_add(offset); WARP]);
-                    core.load(&at(sources[lane]), Mode::plain(from.space, 16), 1 << lane, &mut words)?;
-                    core.store(&at(targets[lane]), Mode::plain(to.space, 16), 1 << lane, &words)?;
+                    let (mut words, at) = ([[0; WARP]; 4], |start: u64| Addresses::new(|_| start.wrapping_add(offset)));
+                    core.load(&at(sources.of(lane)), Mode::plain(from.space, 16), 1 << lane, &mut words)?;
+                    core.store(&at(targets.of(lane)), Mode::plain(to.space, 16), 1 << lane, &words)?;
                 }
             }
             let Some(barrier) = barrier else { return Ok(()) };

@@ -3,7 +3,7 @@
 use super::decoder::{Decoder, Result, Unsupported, require};
 use super::fragment::{Element, Fragment, Product, Role, Shape};
 use crate::machine::registers::{Reg, Row, each, vectorized};
-use crate::machine::{Core, Mask, Mode, Step, Stop, WARP};
+use crate::machine::{Addresses, Core, Mask, Mode, Step, Stop, WARP};
 use crate::numbers::Format;
 use crate::ptx::Type;
 
@@ -117,10 +117,10 @@ impl Decoder<'_, '_> {
                 let mut whole = if loads { [0; WARP] } else { core.warp.registers.read::<u64>(register) };
                 let positions = each(|lane| fragment.position(index, lane));
                 for part in 0..fragment.packed() / together {
-                    let addresses = each(|lane| {
+                    let addresses = Addresses::new(|lane| {
                         let (row, column) = (positions[lane].0 as u64, (positions[lane].1 + part) as u64);
                         let (major, minor) = if along_rows { (row, column) } else { (column, row) };
-                        starts[lane].wrapping_add((major * u64::from(strides[lane]) + minor) * bits / 8)
+                        starts.of(lane).wrapping_add((major * u64::from(strides[lane]) + minor) * bits / 8)
                     });
                     let shift = part as u32 * piece;
                     let mut words = [

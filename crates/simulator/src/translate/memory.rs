@@ -2,10 +2,10 @@
 
 use super::decoder::{Decoder, Result, Unsupported, require};
 use crate::machine::registers::{Reg, Registers, Row, each, vectorized};
-use crate::machine::{Mask, Mode, Space, WARP, Words};
+use crate::machine::{Address, Mask, Mode, Space, WARP, Words};
 use crate::ptx::{Operand, Type};
 
-/// How many instructions may lie between a load and the atomic for which it peeks.
+/// How many instructions may lie between a load and the atomic for which it peeks, or a fence and its flag.
 const PEEK_DISTANCE: usize = 48;
 
 /// What an access orders.
@@ -101,19 +101,37 @@ impl Decoder<'_, '_> {
             return Ok(());
         }
         let mode = Mode { strong: ordering.strong || self.peeks(), ..Mode::plain(address.space, bytes) };
+        let rows = targets.iter().flat_map(|target| {
+            [Reg::target(target.low), Reg::target(target.high)].into_iter().take(ty.bits as usize / 32)
+        });
+        let widened = ty.bits == 32 && targets.iter().any(|target| target.high != Reg::SINK.high);
+        match Vec::from_iter(rows.filter(|_| !widened))[..] {
+            [a] => self.load_words(address, mode, [a]),
+            [a, b] => self.load_words(address, mode, [a, b]),
+            [a, b, c, d] => self.load_words(address, mode, [a, b, c, d]),
+            _ => self.effect(move |core, mask| {
+                vectorized(
+                    #[inline(always)]
+                    || {
+                        let addresses = core.addresses(address);
+                        let words = &mut [[0; WARP]; 8];
+                        core.load(&addresses, mode, mask, words)?;
+                        unpack(&mut core.warp.registers, &targets, ty, mask, |word| words[word]);
+                        Ok(())
+                    },
+                )
+            }),
+        }
+        Ok(())
+    }
+
+    fn load_words<const WORDS: usize>(&mut self, address: Address, mode: Mode, targets: [Reg; WORDS]) {
         self.effect(move |core, mask| {
             vectorized(
                 #[inline(always)]
-                || {
-                    let addresses = core.addresses(address);
-                    let words = &mut [[0; WARP]; 8];
-                    core.load(&addresses, mode, mask, words)?;
-                    unpack(&mut core.warp.registers, &targets, ty, mask, |word| words[word]);
-                    Ok(())
-                },
+                || core.load_words(address, mode, mask, targets),
             )
         });
-        Ok(())
     }
 
     /// Whether an atomic soon follows that may be guarded by this load, as in `old = *p; … atomicCAS(p, old, new)`.
@@ -127,12 +145,21 @@ impl Decoder<'_, '_> {
         })
     }
 
+    /// Whether this store is the first access after a fence, as in `__threadfence(); *flag = 1;`.
+    fn raises_flag(&self) -> bool {
+        let mut before = self.scope.body.instructions[..self.index].iter().rev().take(PEEK_DISTANCE);
+        let last = before.find(|last| {
+            matches!(last.opcode(), "membar" | "fence" | "st" | "atom" | "red") || last.name.starts_with("ld.global")
+        });
+        last.is_some_and(|last| matches!(last.opcode(), "membar" | "fence"))
+    }
+
     pub fn store(&mut self) -> Result {
         let (space, ordering, has_policy, (ty, bytes)) =
             (self.space(), self.ordering(), self.cache_hints(), self.elements()?);
         let (address, sources) = (self.address(space)?, self.data(ty, bytes, false)?);
         self.skip_policy(has_policy)?;
-        let mode = Mode { strong: ordering.strong, ..Mode::plain(address.space, bytes) };
+        let mode = Mode { strong: ordering.strong || self.raises_flag(), ..Mode::plain(address.space, bytes) };
         self.effect(move |core, mask| {
             if let Some(whole_grid) = ordering.release {
                 core.fence(mask, whole_grid);
