@@ -1,6 +1,6 @@
 """Times the lab and exllamav3 one after the other, on one GPU and the same files, and prints a Markdown table.
 
-Needs `pip install exllamav3==1.6.5 pydantic marisa_trie`, and 25 GB of disk for random checkpoints.
+Needs `pip install exllamav3==1.7.4 pydantic marisa_trie`, and 25 GB of disk for random checkpoints.
 """
 
 import argparse

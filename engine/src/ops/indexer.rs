@@ -81,7 +81,8 @@ pub struct Indexer {
     pub top_k: usize,
 }
 
-/// Into how many shares to cut the `stages` of each of `blocks`. One block fills a multiprocessor.
+/// Into how many shares to cut the `stages` of each of `blocks`. One block fills a multiprocessor, and four waves of
+/// blocks were 7% slower than one.
 fn quickest_shares(blocks: usize, stages: usize, multiprocessors: usize) -> usize {
     /// A block's start, which loads its queries, takes about as long as this many stages.
     const START: f64 = 2.0;
