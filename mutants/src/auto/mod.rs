@@ -4,6 +4,7 @@ mod calls;
 mod expressions;
 mod fault;
 mod fingerprint;
+mod hints;
 mod literal;
 mod precision;
 mod sizes;

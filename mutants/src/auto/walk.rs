@@ -8,6 +8,7 @@ use tree_sitter::Node;
 
 use super::fault::{Fault, Hook};
 use super::fingerprint::Definition;
+use super::hints::Hints;
 use super::syntax::{Syntax, plain_name};
 use super::types::Types;
 use super::{Unreadable, calls, expressions, literal, precision, sizes, statements, templates, waits};
@@ -81,11 +82,12 @@ struct Place<'c> {
 }
 
 pub(super) fn walk<'c>(root: Node<'_>, code: &'c str) -> Walked<'c> {
-    let (mut walked, types) = (Walked::default(), Types::of(root, code));
+    let (mut walked, types, hints) = (Walked::default(), Types::of(root, code), Hints::of(root, code));
     let top = Place { owner: "", branch: Branch::Both, running: false, constant: false, statement: None, depth: 0 };
     let mut pending = vec![(root, top)];
     while let Some((node, mut place)) = pending.pop() {
-        if let Some(why) = obstacle(node, place, code) {
+        let hint = || hints.covers(node, code).then_some("it only prefetches, which changes no result");
+        if let Some(why) = obstacle(node, place, code).or_else(hint) {
             walked.skip(node, why, code);
             continue;
         }

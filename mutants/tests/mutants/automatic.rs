@@ -175,3 +175,17 @@ fn a_fingerprint_follows_the_function_what_it_names_and_what_names_it() {
         assert_eq!(of_f(old, new), original, "{old}");
     }
 }
+
+#[test]
+fn a_prefetch_has_no_mutants_unless_it_is_really_a_load() {
+    let lines = |text: &str| {
+        let (mutants, skipped) = generate(text, &[]).unwrap();
+        (BTreeSet::from_iter(mutants.iter().map(|it| it.line)), Vec::from_iter(skipped.iter().map(|it| it.line)))
+    };
+    let caller = "\nvoid f(int* p, int n) {\n  if (n > 2) prefetch(p + 1);\n  p[n] = 0;\n}";
+    assert_eq!(
+        lines(&format!("void prefetch(int* p) {{ __builtin_prefetch(p + 4); }}{caller}")),
+        ([4].into(), vec![1, 3])
+    );
+    assert_eq!(lines(&format!("void prefetch(int* p) {{ staged[0] = p[4]; }}{caller}")), ([1, 3, 4].into(), vec![]));
+}
