@@ -191,7 +191,7 @@ impl Engine {
         events.push(Event::Token { request: run.index, id: token });
         run.next = [token];
         let length = run.request.prompt.len() + output.ids.len();
-        if output.ids.len() == run.request.max_tokens || length > self.config().max_position_embeddings {
+        if output.ids.len() == run.request.max_tokens || length > limits::longest_sequence(self.config()) {
             return Some(End::Length);
         }
         self.reserve(run.sequence, 1).err().map(End::Failed)

@@ -1,7 +1,5 @@
 //! What the kernels can take, and how much memory a model needs.
 
-use std::ops::RangeInclusive;
-
 use exl3_checkpoint::{Config, Layer, Linear, Mlp, Weights};
 use exl3_device::Device;
 
@@ -15,11 +13,56 @@ use crate::ops::rope::ROPE_WIDTH;
 use crate::ops::tile::Tile;
 use crate::{Error, Result, Sampling, Settings};
 
-pub const LONGEST_CHUNK: usize = 8192;
 /// With fewer rows, the linear layers leave multiprocessors idle.
 const SHORTEST_USEFUL_CHUNK: usize = 512;
-pub const MOST_SEQUENCES: usize = 1024;
-const LARGEST_POOL: usize = 1 << 30;
+
+/// The most that the engine takes of one size. The gates have a case at each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    /// As `config.json` or the settings spell it.
+    pub name: &'static str,
+    pub most: usize,
+    multiple: usize,
+}
+
+/// Defines each limit, and the list of them all.
+macro_rules! limits {
+    ($($(#[$about:meta])* $constant:ident: $name:literal, $most:expr, $multiple:literal;)*) => {
+        $($(#[$about])* pub const $constant: Limit = Limit { name: $name, most: $most, multiple: $multiple };)*
+        pub const LIMITS: &[Limit] = &[$($constant),*];
+    };
+}
+
+limits! {
+    HIDDEN: "hidden_size", 16_384, 32;
+    INTERMEDIATE: "moe_intermediate_size", 16_384, 1;
+    QUERY_RANK: "q_lora_rank", 16_384, 4;
+    HEADS: "num_attention_heads", 256, 1;
+    WINDOW: "sliding_window", 4096, 1;
+    INDEX_HEADS: "index_n_heads", 64, 4;
+    INDEX_TOP_K: "index_topk", 8192, 1;
+    EXPERTS: "n_routed_experts", 1024, 1;
+    EXPERTS_PER_TOKEN: "num_experts_per_tok", 32, 1;
+    /// Experts times their ranks, where those cannot be joined.
+    UNITS: "units", 4096, 1;
+    SINKHORN_ROUNDS: "hc_sinkhorn_iters", 1000, 1;
+    VOCABULARY: "vocab_size", 1 << 18, 1;
+    /// A model that claims more is run up to this.
+    POSITIONS: "max_position_embeddings", 1 << 20, 1;
+    CONTEXT: "context", 1 << 30, 1;
+    SEQUENCES: "sequences", 1024, 1;
+    CHUNK: "chunk", 8192, 1;
+}
+
+impl Limit {
+    pub(crate) fn exceeded_by(self, value: usize) -> Option<String> {
+        let Self { name, most, multiple } = self;
+        let allowed =
+            if multiple == 1 { format!("1 to {most}") } else { format!("multiples of {multiple} up to {most}") };
+        (!(1..=most).contains(&value) || !value.is_multiple_of(multiple))
+            .then(|| format!("{name} is {value}, and the engine takes {allowed}"))
+    }
+}
 
 /// Refuses a model that the kernels cannot compute, naming every key that stands in the way.
 pub fn check(config: &Config) -> Result<()> {
@@ -29,32 +72,34 @@ pub fn check(config: &Config) -> Result<()> {
 
 /// A sentence for each limit that the model passes.
 pub fn exceeded(config: &Config) -> Vec<String> {
-    let limits: [(&str, usize, RangeInclusive<usize>, usize); 13] = [
-        ("head_dim", config.head_dim, HEAD_WIDTH..=HEAD_WIDTH, 1),
-        ("qk_rope_head_dim", config.qk_rope_head_dim, ROPE_WIDTH..=ROPE_WIDTH, 1),
-        ("index_head_dim", config.index_head_dim, INDEX_WIDTH..=INDEX_WIDTH, 1),
-        ("hc_mult", config.hc_mult, STREAMS..=STREAMS, 1),
-        ("hidden_size", config.hidden_size, 32..=16_384, 32),
-        ("q_lora_rank", config.q_lora_rank, 4..=16_384, 4),
-        ("index_n_heads", config.index_n_heads, 4..=64, 4),
-        ("index_topk", config.index_topk, 1..=8192, 1),
-        ("n_routed_experts", config.n_routed_experts, 1..=1024, 1),
-        ("num_experts_per_tok", config.num_experts_per_tok, 1..=32, 1),
-        ("hc_sinkhorn_iters", config.hc_sinkhorn_iters, 1..=1000, 1),
-        ("vocab_size", config.vocab_size, 1..=524_288, 1),
-        ("max_position_embeddings", config.max_position_embeddings, 1..=1 << 24, 1),
+    let fixed = [
+        ("head_dim", config.head_dim, HEAD_WIDTH),
+        ("qk_rope_head_dim", config.qk_rope_head_dim, ROPE_WIDTH),
+        ("index_head_dim", config.index_head_dim, INDEX_WIDTH),
+        ("hc_mult", config.hc_mult, STREAMS),
     ];
-    let describe = |(key, value, range, multiple): (&str, usize, RangeInclusive<usize>, usize)| {
-        let (low, high) = (range.start(), range.end());
-        let allowed = match (low == high, multiple) {
-            (true, _) => format!("only {low}"),
-            (_, 1) => format!("{low} to {high}"),
-            _ => format!("multiples of {multiple} up to {high}"),
-        };
-        (!range.contains(&value) || value % multiple != 0)
-            .then(|| format!("{key} is {value}, and the engine takes {allowed}"))
-    };
-    limits.into_iter().filter_map(describe).collect()
+    let limited = [
+        (HIDDEN, config.hidden_size),
+        (INTERMEDIATE, config.moe_intermediate_size),
+        (QUERY_RANK, config.q_lora_rank),
+        (HEADS, config.num_attention_heads),
+        (WINDOW, config.sliding_window),
+        (INDEX_HEADS, config.index_n_heads),
+        (INDEX_TOP_K, config.index_topk),
+        (EXPERTS, config.n_routed_experts),
+        (EXPERTS_PER_TOKEN, config.num_experts_per_tok),
+        (SINKHORN_ROUNDS, config.hc_sinkhorn_iters),
+        (VOCABULARY, config.vocab_size),
+    ];
+    let other =
+        |(key, value, only)| (value != only).then(|| format!("{key} is {value}, and the engine takes only {only}"));
+    let too_large = limited.into_iter().filter_map(|(limit, value)| limit.exceeded_by(value));
+    fixed.into_iter().filter_map(other).chain(too_large).collect()
+}
+
+/// The most tokens in one sequence.
+pub fn longest_sequence(config: &Config) -> usize {
+    config.max_position_embeddings.min(POSITIONS.most)
 }
 
 /// The chunk that about fills the largest tile of each expert. Four times that is about 15% faster, at four times
@@ -66,9 +111,7 @@ pub fn useful_chunk(config: &Config) -> usize {
 
 pub(crate) fn capacity(settings: &Settings) -> Result<Capacity> {
     let Settings { context, sequences, chunk } = *settings;
-    for (name, value, most) in
-        [("context", context, LARGEST_POOL), ("sequences", sequences, MOST_SEQUENCES), ("chunk", chunk, LONGEST_CHUNK)]
-    {
+    for (Limit { name, most, .. }, value) in [(CONTEXT, context), (SEQUENCES, sequences), (CHUNK, chunk)] {
         if !(1..=most).contains(&value) {
             return Err(Error::Invalid(format!("{name} is {value}, and must be 1 to {most}")));
         }
@@ -85,11 +128,12 @@ pub fn check_fit(device: &Device, weights: &Weights, settings: &Settings) -> Res
 
 /// Whether `tokens` can follow `start` others.
 pub fn check_tokens(config: &Config, start: usize, tokens: &[u32], sampling: Sampling) -> Result<()> {
-    let (vocabulary, longest, length) = (config.vocab_size, config.max_position_embeddings, start + tokens.len());
+    let (vocabulary, longest, length) = (config.vocab_size, longest_sequence(config), start + tokens.len());
     let problem = if tokens.is_empty() {
         "the prompt is empty".into()
     } else if length > longest {
-        format!("a context of {length} tokens is past the model's limit of {longest} (max_position_embeddings)")
+        let whose = if longest == config.max_position_embeddings { "model" } else { "engine" };
+        format!("a context of {length} tokens is past the {whose}'s limit of {longest} (max_position_embeddings)")
     } else if let Some((index, token)) = tokens.iter().enumerate().find(|&(_, &token)| token as usize >= vocabulary) {
         format!("token id {token}, at position {}, is past the vocabulary of {vocabulary}", start + index)
     } else if let Sampling::Seeded { temperature, .. } = sampling

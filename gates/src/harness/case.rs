@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use exl3_device::{Kernel, Kind, Source};
+use exl3_engine::limits::Limit;
 
 use super::{Exam, Result};
 use crate::problem::{Generator, Problem};
@@ -47,13 +48,14 @@ pub struct Case {
     pub(super) launches: Vec<String>,
     pub(super) kernels: Vec<Kernel>,
     pub(super) only_on: Option<Kind>,
+    limits: Vec<Limit>,
 }
 
 impl Case {
     /// The name is unique in its gate, and seeds the case.
     pub fn new(name: impl Into<String>, body: impl Fn(&mut Exam) -> Result<()> + 'static) -> Self {
         let (name, body) = (name.into(), Box::new(body));
-        Self { name, body, pose: None, launches: Vec::new(), kernels: Vec::new(), only_on: None }
+        Self { name, body, pose: None, launches: Vec::new(), kernels: Vec::new(), only_on: None, limits: Vec::new() }
     }
 
     /// A case whose problems the engine and any other subject both take.
@@ -64,6 +66,22 @@ impl Case {
     ) -> Self {
         let posed = draw.clone();
         Self::new(name, move |exam| examine(exam, &draw(&mut exam.generator()))).posing(move |it| Ok(posed(it)))
+    }
+
+    /// A case at some of the engine's limits, which `build` is given. Other subjects have other limits, and do not get it.
+    pub(crate) fn at_limits<const N: usize>(limits: [Limit; N], build: impl FnOnce(&str, [usize; N]) -> Self) -> Self {
+        let name = format!("most-{}", limits.map(|limit| limit.name.replace('_', "-")).join("-and-"));
+        Self { limits: limits.into(), pose: None, ..build(&name, limits.map(|limit| limit.most)) }
+    }
+
+    /// Keeps from other subjects a case that is about the engine's own arms or its f32 range.
+    pub(crate) fn engine_only(self) -> Self {
+        Self { pose: None, ..self }
+    }
+
+    /// The limits that it tests on every machine.
+    pub fn limits(&self) -> &[Limit] {
+        if self.only_on == Some(Kind::Cuda) { &[] } else { &self.limits }
     }
 
     /// Opens the case to other subjects than the engine. `draw` gives the problems that the case's body runs.

@@ -1,5 +1,6 @@
 //! Synthetic state: a step's rows, and the rings and pages of its sequences.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use exl3_device::{Buffer, Device};
@@ -13,10 +14,10 @@ use rand::seq::SliceRandom;
 use super::memory::{Float, Poison};
 use crate::harness::{Exam, Result};
 
-/// The longest context that the gates reach.
+/// A long context, and a multiple of 2¹⁶.
 pub const FAR: usize = 393_216;
-/// Cases number their sequences below this.
-pub const SEQUENCES: usize = 4;
+/// State has room for at least this many sequences, and poison in those that a case leaves unused.
+const FEW_SEQUENCES: usize = 4;
 
 /// A sequence, and the positions that a step adds to it.
 pub type Span = (usize, Range<usize>);
@@ -53,9 +54,15 @@ pub struct Rings<T> {
 
 impl<T: Float> Rings<T> {
     /// With room for a rollback beyond the `needed` rows, as the engine's have.
-    pub fn new(device: &Device, needed: usize, width: usize, poison: Poison) -> Result<Self> {
-        let length = needed + ROLLBACK_TOKENS;
-        Ok(Self { buffer: poison.buffer(device, SEQUENCES * length * width)?, length, width })
+    pub fn new(device: &Device, spans: &[Span], needed: usize, width: usize, poison: Poison) -> Result<Self> {
+        let (length, sequences) = (needed + ROLLBACK_TOKENS, spans.iter().map(|&(sequence, _)| sequence));
+        let (sequences, size): (BTreeSet<usize>, _) = (sequences.chain(0..FEW_SEQUENCES).collect(), length * width);
+        let end = sequences.last().map_or(0, |last| (last + 1) * size);
+        let buffer = if end == sequences.len() * size { device.alloc(end) } else { device.alloc_sparse(end) }?;
+        for sequence in sequences {
+            buffer.fill_bytes(sequence * size..(sequence + 1) * size, poison as u8)?;
+        }
+        Ok(Self { buffer, length, width })
     }
 
     pub fn with_step(&self, step: View<T>) -> Recent {
@@ -67,8 +74,8 @@ impl<T: Float> Rings<T> {
     }
 
     pub fn read(&self, sequence: usize, positions: Range<usize>) -> Result<Rows> {
-        let all = self.buffer.read()?;
-        let rows = positions.map(|position| &all[self.offset(sequence, position)..][..self.width]);
+        let ring = self.buffer.read_range(self.offset(sequence, 0)..self.offset(sequence + 1, 0))?;
+        let rows = positions.map(|position| &ring[self.offset(0, position)..][..self.width]);
         Ok(Rows::widen(self.width, &rows.collect::<Vec<_>>().concat()))
     }
 
@@ -83,6 +90,8 @@ pub enum Place {
     Start,
     /// Beyond element 2³². An offset that wraps finds poisoned pages.
     Past32Bits,
+    /// The last of a pool that holds this many tokens.
+    EndOf(usize),
     /// By turns at the start and there, so that neighbouring keys differ in the upper half of their addresses.
     BothEnds,
     /// At the start, and spare slots of the tables name no page, so that even a load whose result is unused faults.
@@ -103,6 +112,7 @@ pub struct Pages {
     entries: Buffer<f16>,
     in_use: Range<usize>,
     tables: Vec<u32>,
+    pitch: usize,
     on_device: Buffer<u32>,
 }
 
@@ -118,23 +128,28 @@ impl Pages {
         slots.shuffle(&mut exam.rng);
 
         let page_size = PAGE_TOKENS / shape.ratio * shape.width;
-        let first = if matches!(shape.place, Place::Start | Place::Fenced) { 0 } else { (1 << 32) / page_size };
+        let first = match shape.place {
+            Place::Start | Place::Fenced => 0,
+            Place::Past32Bits | Place::BothEnds => (1 << 32) / page_size,
+            Place::EndOf(tokens) => tokens / PAGE_TOKENS - (slots.len() + 1),
+        };
         let in_use = first * page_size..(first + slots.len() + 1) * page_size;
         let entries = if first == 0 { exam.device.alloc(in_use.end) } else { exam.device.alloc_sparse(in_use.end) }?;
         entries.fill_bytes(0..in_use.len(), shape.poison as u8)?;
         entries.fill_bytes(in_use.clone(), shape.poison as u8)?;
 
         let pitch = slots.iter().map(|&(_, page)| page + 2).max().unwrap_or(1);
-        let mut tables = vec![if shape.place == Place::Fenced { 1 << 20 } else { first as u32 }; SEQUENCES * pitch];
+        let sequences = slots.iter().map(|&(sequence, _)| sequence + 1).fold(FEW_SEQUENCES, usize::max);
+        let mut tables = vec![if shape.place == Place::Fenced { 1 << 20 } else { first as u32 }; sequences * pitch];
         for ((sequence, page), number) in slots.into_iter().zip(first as u32 + 1..) {
             let is_low = shape.place == Place::BothEnds && page.is_multiple_of(2);
             tables[sequence * pitch + page] = if is_low { number - first as u32 } else { number };
         }
-        Ok(Self { shape, entries, in_use, on_device: exam.device.upload(&tables)?, tables })
+        Ok(Self { shape, entries, in_use, on_device: exam.device.upload(&tables)?, tables, pitch })
     }
 
     pub fn pool(&self) -> Pool {
-        let tables = View::new(self.on_device.ptr(), self.tables.len() / SEQUENCES);
+        let tables = View::new(self.on_device.ptr(), self.pitch);
         Pool::new(self.entries.ptr(), tables, self.shape.ratio, self.shape.width)
     }
 
@@ -159,7 +174,7 @@ impl Pages {
 
     fn offset(&self, sequence: usize, entry: usize) -> usize {
         let per_page = PAGE_TOKENS / self.shape.ratio;
-        let page = self.tables[sequence * (self.tables.len() / SEQUENCES) + entry / per_page] as usize;
+        let page = self.tables[sequence * self.pitch + entry / per_page] as usize;
         (page * per_page + entry % per_page) * self.shape.width
     }
 }

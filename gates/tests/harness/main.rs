@@ -2,4 +2,5 @@
 
 mod compare;
 mod examiner;
+mod limits;
 mod shapes;

@@ -145,7 +145,7 @@ fn by_engine(
     on_token: OnToken,
 ) -> anyhow::Result<(Vec<Generated>, Speed)> {
     let outline = checkpoint.outline()?;
-    let longest = outline.config.max_position_embeddings;
+    let longest = limits::longest_sequence(&outline.config);
     let room =
         |prompt: &Vec<u32>| prompt.len().saturating_add(args.max_tokens).min(longest).next_multiple_of(PAGE_TOKENS);
     let mut settings = Settings::default();

@@ -24,8 +24,8 @@ const QUANTITIES: [Quantity; 4] = [
         cap: 1 << 16,
     },
     Quantity { words: &["hidden"], bits: 8, cap: 4096 },
-    Quantity { words: &["expert", "unit", "sequence", "seq"], bits: 8, cap: 256 },
-    Quantity { words: &["row", "slot", "tile", "id", "index", "idx", "count", "length", "len"], bits: 8, cap: 1024 },
+    Quantity { words: &["expert", "unit", "sequence", "seq", "tile"], bits: 8, cap: 256 },
+    Quantity { words: &["row", "slot", "id", "index", "idx", "count", "length", "len"], bits: 8, cap: 1024 },
 ];
 /// A name with one of these is of something within a block of threads, or is no amount.
 const BOUNDED: [&str; 10] = ["lane", "warp", "thread", "local", "per", "in", "pitch", "stride", "shift", "is"];

@@ -97,7 +97,7 @@ impl Server {
                 // It may tell another thread of the program that the stream has got this far.
                 self.host_waited(clock);
                 self.lift_guards(true);
-self.program.call_back(call);
+                self.program.call_back(call);
                 Ok(())
             }
             &Work::Record(event) => {

@@ -5,7 +5,7 @@ use exl3_device::{Buffer, Device};
 use rayon::prelude::*;
 
 use crate::matrix::{Axis, Descriptor, Format, Matrices, Stored};
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// Gate, up and down.
 type Projections<'a> = [Stored<'a>; 3];
@@ -47,6 +47,12 @@ impl Units {
             }
             None => return Err(Error::Unsupported(format!("{}: experts differ in their ranks", moe.gate.name))),
         };
+        if let Some(cause) = limits::UNITS.exceeded_by(units.len()) {
+            return Err(Error::Unsupported(format!(
+                "{}: each rank that cannot be joined is a unit; {cause}",
+                moe.gate.name
+            )));
+        }
         units.extend(moe.shared.as_ref().map(whole));
 
         let (matrices, descriptors) = Matrices::upload(device, units.as_flattened())?;

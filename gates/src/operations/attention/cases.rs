@@ -1,5 +1,7 @@
 //! The cases of `attention`.
 
+use exl3_engine::limits;
+
 use super::engine::{MERGE, NARROW, WIDE};
 use super::scenario::Scenario;
 use crate::harness::{Case, Result, Setup};
@@ -13,6 +15,7 @@ const WINDOW: Scenario = Scenario {
     top_k: None,
     multiprocessors: 1,
     level: 0.0,
+    is_flat: false,
     place: Place::Start,
     poison: Poison::Nan,
 };
@@ -48,7 +51,11 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
             Scenario { heads: 41, window: 128, ratio: 128, multiprocessors: 18, poison: Poison::Large, ..POOL },
             &[(0, 126..128), (1, 383..384)],
         ),
+        case("260-rows", Scenario { heads: 1, ..WINDOW }, &[(1, 3..263)]),
+        split("31-splits-of-scores-near-100000", Scenario { level: 1e5, is_flat: true, ..SPLIT }, &[(1, 3847..3848)])
+            .engine_only(),
     ];
+    cases.extend(at_the_limits());
     if setup.full_size {
         let flash = Scenario { heads: 64, window: 128, ..SPLIT };
         let (decode, prefill) = ([(1, FAR - 1..FAR), (0, 4096..4097)], [(1, FAR - 34..FAR)]);
@@ -59,4 +66,30 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         }
     }
     Ok(cases)
+}
+
+fn at_the_limits() -> [Case; 7] {
+    let last_of = |positions: usize| [(1, positions - 1..positions)];
+    [
+        Case::at_limits([limits::HEADS], |name, [heads]| Scenario { heads, ..WINDOW }.case(name, &[(1, 9..10)])),
+        Case::at_limits([limits::SEQUENCES], |name, [sequences]| {
+            Scenario { window: 128, ..POOL }.case(name, &[(sequences - 1, 140..141), (256, 5..6)])
+        }),
+        Case::at_limits([limits::CONTEXT], |name, [tokens]| {
+            Scenario { ratio: 128, place: Place::EndOf(tokens), ..POOL }.case(name, &[(1, 600..601)])
+        }),
+        Case::at_limits([limits::POSITIONS], |name, [positions]| {
+            Scenario { top_k: Some(36), ..POOL }.case(name, &last_of(positions))
+        }),
+        Case::at_limits([limits::INDEX_TOP_K], |name, [top_k]| {
+            Scenario { top_k: Some(top_k), ..SPLIT }.case(name, &last_of(5 * top_k))
+        }),
+        // The most keys that one block can get.
+        Case::at_limits([limits::WINDOW, limits::POSITIONS], |name, [window, positions]| {
+            Scenario { window, ratio: 128, ..POOL }.case(name, &last_of(positions))
+        }),
+        Case::at_limits([limits::CHUNK], |name, [rows]| {
+            Scenario { heads: 1, window: 2, ..WINDOW }.case(name, &[(1, 3..3 + rows)])
+        }),
+    ]
 }

@@ -24,10 +24,12 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], drawn: &[Dra
     let (device, width) = (exam.device.clone(), heads * HEAD_WIDTH);
     let problems = || drawn.iter().map(|drawn| &drawn.problem);
 
-    let rings = Rings::<f16>::new(&device, window, HEAD_WIDTH, poison)?;
-    let histories = spans.iter().map(|(sequence, positions)| (*sequence, 0..positions.end));
+    let rings = Rings::<f16>::new(&device, spans, window, HEAD_WIDTH, poison)?;
+    let taken = spans.iter().zip(drawn).flat_map(|((sequence, _), drawn)| {
+        drawn.numbers.iter().map(move |number| (*sequence, number * ratio..(number + 1) * ratio))
+    });
     let pool = PoolShape { ratio, width: HEAD_WIDTH, place, poison };
-    let pages = (ratio > 0).then(|| Pages::new(exam, pool, histories)).transpose()?;
+    let pages = (ratio > 0).then(|| Pages::new(exam, pool, taken.chain(spans.iter().cloned()))).transpose()?;
     for ((sequence, positions), Drawn { problem, numbers }) in spans.iter().zip(drawn) {
         for back in 1..=positions.start.min(window - 1) {
             rings.write(*sequence, positions.start - back, problem.window.row(earlier_keys(problem) - back))?;

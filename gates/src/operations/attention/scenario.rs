@@ -29,6 +29,8 @@ pub struct Scenario {
     pub top_k: Option<usize>,
     /// What all scores and sinks lie around.
     pub level: f64,
+    /// Every score is exactly the level, and the sinks count for nothing. f32 then loses nothing at any level.
+    pub is_flat: bool,
 
     // The rest concerns the engine alone.
     pub multiprocessors: usize,
@@ -62,8 +64,8 @@ impl Scenario {
         let numbers: Vec<usize> = taken.iter().flatten().copied().collect::<BTreeSet<_>>().into_iter().collect();
         let row_of = |number: &usize| numbers.partition_point(|other| other < number);
 
-        let sinks =
-            Random::new(generator.seed).floats("sinks", Dtype::F32, &[self.heads], self.level as f32 + 3.0, 1.0);
+        let (sink_level, spread) = if self.is_flat { (0.0, 0.0) } else { (self.level as f32 + 3.0, 1.5) };
+        let sinks = Random::new(generator.seed).floats("sinks", Dtype::F32, &[self.heads], sink_level, 1.0);
         let mut vectors = |count, deviation, shared: f64| {
             let shared_channels = if self.level == 0.0 { 0 } else { SHARED_CHANNELS };
             let vectors = normal(&mut generator.rng, count, HEAD_WIDTH, deviation);
@@ -71,7 +73,7 @@ impl Scenario {
         };
         let raising = self.level * (HEAD_WIDTH as f64).sqrt() / (SHARED_CHANNELS as f64 * SHARED_VALUE);
         let table = RotaryTable::of_v4(self.ratio > 0);
-        let queries = vectors(positions.len() * self.heads, 1.5, raising);
+        let queries = vectors(positions.len() * self.heads, spread, raising);
         let problem = Attention {
             parameters: Parameters { first_position: positions.start, sliding_window: self.window, table },
             sinks,

@@ -27,9 +27,8 @@ struct TrackedRings<T> {
 }
 
 impl<T: Float> TrackedRings<T> {
-    fn new(exam: &Exam, label: &'static str, needed: usize, width: usize, poison: Poison) -> Result<Self> {
-        let rings = Rings::new(&exam.device, needed, width, poison)?;
-        Ok(Self { label, rings, poison, histories: Histories::default() })
+    fn new(label: &'static str, rings: Rings<T>, poison: Poison) -> Self {
+        Self { label, rings, poison, histories: Histories::default() }
     }
 
     /// Notes a step's vectors, and uploads them.
@@ -50,8 +49,10 @@ impl<T: Float> TrackedRings<T> {
 
 /// A layer with no compressor keeps only its keys.
 pub fn window_alone(exam: &mut Exam) -> Result<()> {
-    let (context, mut keys) = (exam.context(1)?, TrackedRings::<f16>::new(exam, "window", 3, HEAD_WIDTH, Poison::Nan)?);
-    for spans in [[(2, 0..12), (0, 0..3)], [(0, 3..14), (2, 4..5)]] {
+    let (context, steps) = (exam.context(1)?, [[(2, 0..12), (0, 0..3)], [(0, 3..14), (2, 4..5)]]);
+    let rings = Rings::<f16>::new(&exam.device, steps.as_flattened(), 3, HEAD_WIDTH, Poison::Nan)?;
+    let mut keys = TrackedRings::new("window", rings, Poison::Nan);
+    for spans in steps {
         let batch = Batch::new(&exam.device, &spans)?;
         let step = normal(&mut exam.rng, batch.rows.len(), HEAD_WIDTH, 1.0);
         let step = keys.add(exam, &spans, &step)?;
@@ -74,8 +75,10 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, steps: &Steps, drawn: &Drawn
     };
     let pages = drawn.weights.iter().map(pages_of).collect::<Result<Vec<_>>>()?;
     let pools = [0, 1].map(|index| pages.get(index).map_or(Pool::zeroed(), Pages::pool));
-    let mut keys = TrackedRings::<f16>::new(exam, "window", scenario.window, HEAD_WIDTH, poison)?;
-    let mut projected = TrackedRings::<f32>::new(exam, "open blocks", slots, operation.vector_width(), poison)?;
+    let keys = Rings::<f16>::new(&device, &steps.concat(), scenario.window, HEAD_WIDTH, poison)?;
+    let projected = Rings::<f32>::new(&device, &steps.concat(), slots, operation.vector_width(), poison)?;
+    let mut keys = TrackedRings::new("window", keys, poison);
+    let mut projected = TrackedRings::new("open blocks", projected, poison);
     for (index, (spans, new_projected)) in steps.iter().zip(&drawn.projected).enumerate() {
         let batch = Batch::new(&device, spans)?;
         let new_keys = normal(&mut exam.rng, batch.rows.len(), HEAD_WIDTH, 1.0);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use exl3_checkpoint::random::{Format, Random};
-use exl3_checkpoint::{Compressor, Config, Dtype};
+use exl3_checkpoint::{Compressor, Config, Dtype, Tensor};
 use exl3_engine::ops::attend::HEAD_WIDTH;
 use exl3_engine::ops::indexer::INDEX_WIDTH;
 use exl3_oracle::{Precision, Rows};
@@ -23,6 +23,8 @@ pub struct Scenario {
     pub magnitude: f64,
     /// What the gates lie around.
     pub level: f64,
+    /// Gates and their biases are whole numbers, whose sums f32 holds at any level.
+    pub has_whole_gates: bool,
 
     // The rest concerns the engine alone.
     pub window: usize,
@@ -78,7 +80,11 @@ impl Scenario {
         let (ratio, mut random) = (self.ratio, Random::new(generator.seed));
         let widths: &[usize] = if ratio == 4 { &[HEAD_WIDTH, INDEX_WIDTH] } else { &[HEAD_WIDTH] };
         // The projections are never used: only their widths are.
-        let weights = |&width: &usize| random.compressor("compressor", 1, ratio, width, Format::Dense(Dtype::F16));
+        let weights = |&width: &usize| {
+            let drawn = random.compressor("compressor", 1, ratio, width, Format::Dense(Dtype::F16));
+            let ape: Vec<f32> = drawn.ape.to_f32().into_iter().map(|bias| self.gate(bias.into()) as f32).collect();
+            Compressor { ape: Tensor::from_f32("ape", Dtype::F32, drawn.ape.shape(), &ape), ..drawn }
+        };
         let weights: Vec<Compressor> = widths.iter().map(weights).collect();
 
         let (mut histories, mut projected) = (Histories::default(), Vec::new());
@@ -101,11 +107,20 @@ impl Scenario {
         Drawn { problems: weights.iter().map(of_compressor).collect(), weights, projected }
     }
 
+    fn gate(self, drawn: f64) -> f64 {
+        if self.has_whole_gates { drawn.round() } else { drawn }
+    }
+
     fn draw_step(self, generator: &mut Generator, weights: &[Compressor], count: usize) -> Rows {
         let of_one = |compressor: &Compressor| {
             let values = normal_f32(&mut generator.rng, count, compressor.wkv.outputs, self.magnitude);
             let gates = normal_f32(&mut generator.rng, count, compressor.wkv.outputs, 2.0);
-            [values, Precision::F32.rows(gates.map_rows(|_, row| row.iter_mut().for_each(|gate| *gate += self.level)))]
+            [
+                values,
+                Precision::F32.rows(
+                    gates.map_rows(|_, row| row.iter_mut().for_each(|gate| *gate = self.level + self.gate(*gate))),
+                ),
+            ]
         };
         Rows::join(&weights.iter().flat_map(of_one).collect::<Vec<_>>())
     }

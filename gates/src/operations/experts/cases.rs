@@ -2,9 +2,10 @@
 
 use exl3_checkpoint::Marker;
 use exl3_checkpoint::random::{Format, Random};
+use exl3_engine::limits;
 
 use super::scenario::{Ranks, Scenario};
-use super::{engine, real_weights};
+use super::{combinations, engine, real_weights};
 use crate::harness::{Case, Result, Setup};
 use crate::operations::gemm::Tile::{Resident, Streamed};
 use crate::operations::gemm::{MCG_3, SPLIT, Splitting, mcg};
@@ -13,8 +14,19 @@ use crate::operations::layers::{overflow_bias, overflow_fp16_sums, overflow_inpu
 pub fn of_moe_fused(setup: &Setup) -> Result<Vec<Case>> {
     let mut all: Vec<_> = few_rows().into_iter().map(engine::against_oracle).collect();
     all.extend(real_weights::cases(setup)?);
-    all.extend([one_gate_only(), many_rows(), full_size(setup)].concat().into_iter().map(engine::against_oracle));
+    all.extend([one_gate_only(), many_rows()].concat().into_iter().map(engine::against_oracle));
     all.extend(overflows().map(engine::overflowing));
+    let past_fp16 = Scenario {
+        routed_scale: 1e4,
+        limit: 0.0,
+        deviation: 8.0,
+        ..Scenario::new("output-past-fp16", &[2, 2], 2, Resident)
+    };
+    all.extend(
+        [past_fp16].into_iter().chain(combinations::scenarios()).map(|it| engine::against_oracle(it).engine_only()),
+    );
+    all.extend(at_the_limits());
+    all.extend(full_size(setup).into_iter().map(engine::against_oracle));
     Ok(all)
 }
 
@@ -55,7 +67,7 @@ fn few_rows() -> Vec<Scenario> {
 }
 
 /// Those that `moe-arms` leaves out: they would compile the largest tile again, or do not tell the arms apart.
-fn one_gate_only() -> Vec<Scenario> {
+pub(super) fn one_gate_only() -> Vec<Scenario> {
     let first_and_last_of_1024 = [&[1][..], &[0; 1022], &[1]].concat();
     let exl3 = |bits, marker| Format::Exl3 { bits, marker };
     vec![
@@ -98,6 +110,35 @@ fn many_rows() -> Vec<Scenario> {
     let loads = [130, 3, 257, 128, 127, 128, 128, 2];
     scenarios.push(Scenario { shared: Some((128, MCG_3)), ..Scenario::new("1032-slots", &loads, 7, Streamed(128)) });
     scenarios
+}
+
+fn at_the_limits() -> [Case; 6] {
+    let case = engine::against_oracle;
+    let last_of = |experts: usize, loads: &[usize]| [&vec![0; experts - loads.len()], loads].concat();
+    [
+        Case::at_limits([limits::EXPERTS], |name, [experts]| {
+            case(Scenario { biased: true, ..Scenario::new(name, &last_of(experts, &[1; 5]), 1, Streamed(8)) })
+        }),
+        Case::at_limits([limits::HIDDEN], |name, [hidden]| {
+            case(Scenario { hidden, splitting: Splitting::For(1), ..Scenario::new(name, &[5], 1, Streamed(8)) })
+        }),
+        Case::at_limits([limits::INTERMEDIATE], |name, [intermediate]| {
+            case(Scenario { intermediate, splitting: Splitting::For(1), ..Scenario::new(name, &[1], 1, Resident) })
+        }),
+        Case::at_limits([limits::UNITS, limits::EXPERTS_PER_TOKEN], |name, [units, top_k]| {
+            let loads = last_of(units / 4, &vec![1; 3 * top_k]);
+            case(Scenario { ranks: Ranks::Apart(4), ..Scenario::new(name, &loads, top_k, Resident) })
+        }),
+        // One expert takes every row.
+        Case::at_limits([limits::CHUNK], |name, [rows]| case(Scenario::new(name, &[rows], 1, Streamed(128)))),
+        // More than 2¹⁶ slots, which would take the cpu device minutes.
+        Case::at_limits([limits::CHUNK, limits::EXPERTS_PER_TOKEN], |name, [rows, top_k]| {
+            case(Scenario {
+                splitting: Splitting::Native,
+                ..Scenario::new(name, &vec![rows; top_k], top_k, Streamed(128))
+            })
+        }),
+    ]
 }
 
 /// V4-Flash's shapes in both layouts, with 32 experts, at a number of tokens for each tile.

@@ -18,7 +18,7 @@ use crate::operations::router::problem::without_experts;
 use crate::problem::{Arithmetic, id_rows};
 
 /// The most rows with which an expert takes the fused arm.
-const FUSED_ROWS: usize = 128;
+pub const FUSED_ROWS: usize = 128;
 
 pub fn against_oracle(scenario: Scenario) -> Case {
     let posed = scenario.clone();
@@ -157,7 +157,8 @@ impl Loaded {
             let is_fused = loads[id] <= fused_rows && !has_bias(&self.block.experts[id].ranks[0]);
             (id * units..(id + 1) * units).map(move |unit| (unit, is_fused))
         };
-        let shared = self.block.shared.as_ref().map(|_| (loads.len() * units, self.block.chosen.len() <= fused_rows));
+        let is_fused = |shared: &Mlp| self.block.chosen.len() <= fused_rows && !has_bias(shared);
+        let shared = self.block.shared.as_ref().map(|shared| (loads.len() * units, is_fused(shared)));
         self.block.chosen.iter().flat_map(|ids| ids.iter().flat_map(of_choice).chain(shared)).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! `moe-fused` and `moe-arms`.
 
 mod cases;
+mod combinations;
 mod engine;
 mod faults;
 mod problem;

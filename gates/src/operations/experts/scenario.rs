@@ -25,10 +25,11 @@ pub struct Scenario {
     pub formats: [Format; 3],
     /// The shared expert's width and format.
     pub shared: Option<(usize, Format)>,
-    /// Gives the first three experts a bias each: on gate, on up and on down.
+    /// Gives the last three experts a bias each, on down, up and gate, and the shared expert one on down.
     pub biased: bool,
     pub change: fn(&mut Mlp, &mut Random),
     pub limit: f64,
+    pub routed_scale: f32,
     /// Of the input.
     pub deviation: f64,
 
@@ -61,6 +62,7 @@ impl Scenario {
             biased: false,
             change: |_, _| {},
             limit: 3.0,
+            routed_scale: 1.0,
             deviation: 1.0,
         }
     }
@@ -68,11 +70,15 @@ impl Scenario {
     pub fn draw(&self, generator: &mut Generator) -> Block {
         let (mut random, formats) = (Random::new(generator.seed), self.formats.map(|format| generator.format(format)));
         let experts = (0..self.loads.len()).map(|index| self.expert(&mut random, formats, index)).collect();
-        let shared =
+        let mut shared =
             self.shared.map(|(width, format)| random.mlp("shared", self.hidden, width, generator.format(format)));
+        shared.iter_mut().filter(|_| self.biased).for_each(|shared| add_bias(&mut shared.w2, &mut random));
         let mut ids: Vec<usize> = self.loads.iter().enumerate().flat_map(|(id, &rows)| vec![id; rows]).collect();
         ids.shuffle(&mut generator.rng);
-        let weights = Rows::new(self.top_k, ids.iter().map(|_| random.uniform(0.25, 0.75).into()).collect());
+        let weights = Rows::new(
+            self.top_k,
+            ids.iter().map(|_| (self.routed_scale * random.uniform(0.25, 0.75)).into()).collect(),
+        );
         let x = normal(&mut generator.rng, weights.count(), self.hidden, self.deviation);
         let chosen = ids.chunks(self.top_k).map(<[usize]>::to_vec).collect();
         Block { experts, shared, limit: self.limit, x, chosen, weights }
@@ -92,7 +98,10 @@ impl Scenario {
                 exl3(&mut mlp.w3).suh = exl3(&mut first.w3).suh.clone();
                 exl3(&mut mlp.w2).svh = exl3(&mut first.w2).svh.clone();
             }
-            if let Some(layer) = [&mut mlp.w1, &mut mlp.w3, &mut mlp.w2].into_iter().nth(index).filter(|_| self.biased)
+            if let Some(layer) = [&mut mlp.w1, &mut mlp.w3, &mut mlp.w2]
+                .into_iter()
+                .nth(self.loads.len() - 1 - index)
+                .filter(|_| self.biased)
             {
                 add_bias(layer, random);
             }

@@ -1,6 +1,7 @@
 //! The cases of `hyper-connection`.
 
 use exl3_checkpoint::Dtype;
+use exl3_engine::limits;
 
 use super::engine::embed;
 use super::scenario::Scenario;
@@ -22,7 +23,7 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let case = |name: &str, scenario: Scenario| scenario.case(name);
     let embedding = |dtype: Dtype, hidden, vocabulary| {
         let name = format!("embedding-{dtype:?}-{hidden}").to_lowercase();
-        Case::new(name, move |exam| embed(exam, dtype, hidden, vocabulary))
+        Case::new(name, move |exam| embed(exam, dtype, hidden, vocabulary, 5))
     };
     let mut cases = vec![
         case("one-row-a-block", USUAL),
@@ -37,6 +38,22 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("wider-than-1024-threads", Scenario { hidden: 4128, rows: 1, ..USUAL }),
     ];
     cases.extend(Dtype::FLOATS.map(|dtype| embedding(dtype, 288, 300)));
+    cases.extend([
+        case("head-of-row-299", Scenario { hidden: 32, rows: 300, wanted: Some(&[256, 299]), ..USUAL }),
+        Case::at_limits([limits::SINKHORN_ROUNDS], |name, [sinkhorn_rounds]| {
+            case(name, Scenario { sinkhorn_rounds, ..USUAL })
+        }),
+        Case::at_limits([limits::HIDDEN], |name, [hidden]| {
+            Case::new(format!("embedding-{name}"), move |exam| embed(exam, Dtype::Bf16, hidden, 3, 3))
+        }),
+        Case::at_limits([limits::HIDDEN], |name, [hidden]| case(name, Scenario { hidden, rows: 1, ..USUAL })),
+        Case::at_limits([limits::VOCABULARY, limits::CHUNK], |name, [vocabulary, rows]| {
+            Case::new(format!("embedding-{name}"), move |exam| embed(exam, Dtype::Bf16, 32, vocabulary, rows))
+        }),
+        Case::at_limits([limits::CHUNK], |name, [rows]| {
+            case(name, Scenario { hidden: 32, rows, sinkhorn_rounds: 1, ..USUAL })
+        }),
+    ]);
     if setup.full_size {
         cases.extend([
             case("v4-flash-decode", Scenario { hidden: 4096, rows: 1, ..USUAL }).gpu_only(),

@@ -6,18 +6,21 @@ use exl3_engine::ops::embed::Embedding;
 use exl3_engine::ops::hyper::{HyperConnection, MIXING, Residual, STREAMS};
 use exl3_engine::step::Row;
 use exl3_oracle::Rows;
+use rand::Rng;
 
 use super::problem::Mix;
 use super::scenario::Scenario;
-use crate::harness::values::{normal_f32, upload_f32};
+use crate::harness::values::{normal_f32, stacked, upload_f32};
 use crate::harness::{Exam, Result};
 use crate::operations::sequences::Batch;
 use crate::problem::{self, Arithmetic, Problem};
 
-pub fn embed(exam: &mut Exam, dtype: Dtype, hidden: usize, vocabulary: usize) -> Result<()> {
+pub fn embed(exam: &mut Exam, dtype: Dtype, hidden: usize, vocabulary: usize, rows: usize) -> Result<()> {
     let table = Random::new(exam.seed).floats("embed", dtype, &[vocabulary, hidden], 0.0, 1.0);
-    let tokens = [vocabulary as u32 - 1, 0, 257, 257, 3];
-    let expected = Rows::from_tensor(&table).select(tokens.map(|token| token as usize));
+    let others = std::iter::repeat_with(|| exam.rng.random_range(0..vocabulary as u32));
+    let tokens: Vec<u32> = [vocabulary as u32 - 1, 0, 0].into_iter().chain(others).take(rows).collect();
+    let row_of = |&token: &u32| Rows::from_tensor(&table.rows(token as usize..token as usize + 1));
+    let expected = stacked(hidden, tokens.iter().map(row_of));
 
     let batch = Batch::of_rows(&exam.device, Row::run(0, 5, &tokens).collect())?;
     let (context, embedding) = (exam.context(1)?, Embedding::load(&exam.device, &table)?);

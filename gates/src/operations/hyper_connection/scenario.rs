@@ -58,7 +58,7 @@ impl Scenario {
 /// Takes one of pre, post and C to each end of its activation, where a plain exponential overflows.
 fn saturate(mixer: &mut Mixer) {
     let mut base = mixer.base.to_f32();
-    for (mix, logit) in [(0, -100.0), (3, 100.0), (5, 100.0), (6, -100.0), (9, 100.0), (19, -100.0)] {
+    for (mix, logit) in [(0, -100.0), (3, 100.0), (5, 100.0), (6, -100.0), (9, 100.0), (14, 1e5), (19, -100.0)] {
         base[mix] = logit;
     }
     mixer.base = Tensor::from_f32("base", Dtype::F32, [base.len()], &base);

@@ -1,5 +1,7 @@
 //! The cases of `indexer`.
 
+use exl3_engine::limits;
+
 use super::scenario::{Scenario, Scores};
 use crate::harness::{Case, Result, Setup};
 use crate::operations::memory::Poison;
@@ -47,6 +49,18 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("groups-in-batches", Scenario { batch: 13, scores: Scores::Negative, ..wide }, &grouped),
         case("groups-of-20-heads", Scenario { heads: 20, ..large }, &[(1, 30..95)]),
         case("groups-of-64-heads", Scenario { heads: 64, ..USUAL }, &[(1, 30..95)]),
+        Case::at_limits([limits::INDEX_HEADS], |name, [heads]| {
+            case(name, Scenario { heads, ..wide }, &[(1, 600..601)])
+        }),
+        // Only the last few sequences have more entries than they take.
+        Case::at_limits([limits::SEQUENCES, limits::CHUNK], |name, [sequences, rows]| {
+            let start = |sequence: usize| if sequence + 3 < sequences { 0 } else { 40 };
+            let span = |sequence| (sequence, start(sequence)..start(sequence) + rows / sequences);
+            case(name, Scenario { heads: 4, batch: rows, ..USUAL }, &Vec::from_iter((0..sequences).map(span)))
+        }),
+        Case::at_limits([limits::POSITIONS, limits::INDEX_TOP_K], |name, [end, top_k]| {
+            case(name, Scenario { heads: 4, top_k, ..USUAL }, &[(1, end - 1..end)])
+        }),
     ];
     if setup.full_size {
         let flash = Scenario { heads: 64, top_k: 512, ..wide };

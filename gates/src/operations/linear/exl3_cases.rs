@@ -1,5 +1,6 @@
 //! The cases of `exl3-linear`: every rate, codebook and tile.
 
+use exl3_engine::limits;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
@@ -40,10 +41,26 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     cases.extend(Scenario::of_tile(MCG_3, "tile-16", &[9, 16]));
     cases.extend(Scenario::of_tile(MCG_3, "tile-64", &[17, 64]));
     cases.extend(Scenario::of_tile(MCG_3, "tile-128", &[65, 257]));
+    cases.extend(at_the_limits());
     if setup.full_size {
         cases.extend(Scenario::full_size("mcg", mcg(5.0), mcg(6.0)));
     }
     Ok(cases)
+}
+
+fn at_the_limits() -> [Case; 4] {
+    let shaped =
+        |rows, inputs, outputs| Scenario { inputs, layers: vec![(outputs, MCG_3)], ..Scenario::new(MCG_3, &[rows]) };
+    [
+        Case::at_limits([limits::HIDDEN], |name, [inputs]| {
+            Scenario { splitting: SPLIT, ..shaped(4, inputs, 128) }.case(&format!("resident-{name}"))
+        }),
+        Case::at_limits([limits::HIDDEN], |name, [inputs]| {
+            Scenario { splitting: SPLIT, ..shaped(5, inputs, 128) }.case(&format!("streamed-{name}"))
+        }),
+        Case::at_limits([limits::CHUNK], |name, [rows]| shaped(rows, 128, 128).case(name)),
+        Case::at_limits([limits::VOCABULARY], |name, [outputs]| shaped(1, 128, outputs).case(name)),
+    ]
 }
 
 /// What a layer and its input can be, for one of the two ways in which the input is transformed.

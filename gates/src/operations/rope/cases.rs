@@ -1,5 +1,7 @@
 //! The cases of `rope`.
 
+use exl3_engine::limits;
+
 use super::scenario::Scenario;
 use crate::harness::{Case, Result, Setup};
 use crate::operations::memory::Poison;
@@ -20,6 +22,11 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         // Three more than the warps in a block.
         PLAIN.queries("queries-11-vectors", [2, 9]),
         Scenario { is_compressed: true, magnitude: 3000.0, ..PLAIN }.queries("queries-squares-past-65504", [5, 0]),
+        Case::at_limits([limits::POSITIONS, limits::QUERY_RANK], |name, [positions, rank]| {
+            YARN.at([positions - 1]).keys(name, rank)
+        }),
+        Case::at_limits([limits::HEADS, limits::INDEX_HEADS], |name, heads| YARN.at([FAR + 1]).queries(name, heads)),
+        Case::at_limits([limits::CHUNK], |name, [rows]| PLAIN.at(0..rows).queries(name, [1, 0])),
     ];
     if setup.full_size {
         cases.push(YARN.keys("v4-flash-keys", 1024).gpu_only());

@@ -25,6 +25,11 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    /// The positions are never freed, which keeps a scenario `Copy`.
+    pub fn at(self, positions: impl IntoIterator<Item = usize>) -> Self {
+        Self { positions: Vec::from_iter(positions).leak(), ..self }
+    }
+
     /// From f32: the query's latent, which is not rotated, and the window key.
     pub fn keys(self, name: &str, rank: usize) -> Case {
         let draw = move |generator: &mut Generator| {

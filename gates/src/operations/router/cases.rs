@@ -2,17 +2,17 @@
 
 use exl3_checkpoint::random::{Format, Random};
 use exl3_checkpoint::{Choice, Dtype, Moe, Tensor};
+use exl3_engine::limits;
 use exl3_oracle::Rows;
 use rand::Rng;
 
-use super::engine::{examine, examine_ties};
+use super::engine::{examine, examine_lowered, examine_ties};
 use super::problem::{Input, Routing, without_experts};
 use crate::harness::values::normal;
 use crate::harness::{Case, Exam, Result, Setup};
 use crate::problem::Generator;
 
 const TOKENS: usize = 9;
-const VOCABULARY: usize = 70_000;
 
 pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let mut cases = vec![
@@ -31,8 +31,24 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         by_score("logits-far-apart", 12, 6, [-50.0, 80.0], [0.0, 4.0]),
         case("ties", examine_ties, ties),
         case("close-scores", examine, close_scores),
-        case("hash-table", examine, hash_table),
+        case("best-logit-of-minus-20", examine, at_the_threshold),
+        case("logits-near-minus-a-million", examine_lowered, whole_logits).engine_only(),
+        case("hash-table", examine, |generator| hash_table(generator, 70_000)),
         from_input("from-the-input", 256, 40, 7),
+        Case::at_limits([limits::EXPERTS, limits::EXPERTS_PER_TOKEN], |name, [experts, top_k]| {
+            by_score(name, experts, top_k, [0.0, 2.0], [0.0, 0.2])
+        }),
+        Case::at_limits([limits::VOCABULARY], |name, [vocabulary]| {
+            case(name, examine, move |generator| hash_table(generator, vocabulary))
+        }),
+        Case::at_limits([limits::CHUNK], |name, [rows]| {
+            case(name, examine, move |generator| {
+                (
+                    router(4, 2, bias(generator.seed, 4, [0.0, 0.2])),
+                    Input::Logits(normal(&mut generator.rng, rows, 4, 2.0)),
+                )
+            })
+        }),
     ];
     if setup.full_size {
         cases.extend([1, 128].map(|tokens| from_input(&format!("v4-flash-{tokens}"), 4096, 256, tokens).gpu_only()));
@@ -81,11 +97,21 @@ fn close_scores(generator: &mut Generator) -> (Moe, Input) {
     (router(300, 6, bias(generator.seed, 300, [0.0, 0.0])), Input::Logits(logits))
 }
 
+/// The best logit is the last at which softplus is not taken for the exponential, and the next is past it.
+fn at_the_threshold(generator: &mut Generator) -> (Moe, Input) {
+    (router(3, 2, bias(generator.seed, 3, [0.0, 0.0])), Input::Logits(Rows::new(3, vec![-30.0, -20.0, -21.0])))
+}
+
+fn whole_logits(generator: &mut Generator) -> (Moe, Input) {
+    let logits = Rows::new(40, (0..TOKENS * 40).map(|_| generator.rng.random_range(-208..-200).into()).collect());
+    (router(40, 6, bias(generator.seed, 40, [0.0, 0.2])), Input::Logits(logits))
+}
+
 /// Token ids past 16 bits, expert ids past 8, and an expert named twice.
-fn hash_table(generator: &mut Generator) -> (Moe, Input) {
-    let mut ids: Vec<i64> = (0..VOCABULARY * 3).map(|_| generator.rng.random_range(0..384)).collect();
+fn hash_table(generator: &mut Generator, vocabulary: usize) -> (Moe, Input) {
+    let mut ids: Vec<i64> = (0..vocabulary * 3).map(|_| generator.rng.random_range(0..384)).collect();
     ids[..3].copy_from_slice(&[383, 257, 383]);
-    let table = Tensor::new("gate.tid2eid", Dtype::I64, [VOCABULARY, 3], bytemuck::cast_slice(&ids).to_vec());
+    let table = Tensor::new("gate.tid2eid", Dtype::I64, [vocabulary, 3], bytemuck::cast_slice(&ids).to_vec());
     (router(384, 3, Choice::Hash(table)), Input::Logits(normal(&mut generator.rng, TOKENS, 384, 2.0)))
 }
 

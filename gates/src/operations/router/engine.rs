@@ -24,15 +24,31 @@ pub fn examine_ties(exam: &mut Exam, routing: &Routing) -> Result<()> {
     exam.same("ids", &chosen, &expected)
 }
 
+/// Far below zero, only the differences between logits count. So the engine can be given logits at which even f64
+/// underflows, and be held to the oracle's answer for higher ones.
+pub fn examine_lowered(exam: &mut Exam, routing: &Routing) -> Result<()> {
+    let lowered = routing.logits(Arithmetic::EXACT).map_rows(|_, row| row.iter_mut().for_each(|logit| *logit -= 1e6));
+    route_from(exam, &SPLIT.context(exam)?, routing, &Input::Logits(lowered)).map(drop)
+}
+
 /// The engine's routing and the experts in it. The case ends here unless they are right.
 pub fn route(exam: &mut Exam, context: &Context, routing: &Routing) -> Result<(Routed, Vec<Vec<usize>>)> {
+    route_from(exam, context, routing, &routing.input)
+}
+
+fn route_from(
+    exam: &mut Exam,
+    context: &Context,
+    routing: &Routing,
+    input: &Input,
+) -> Result<(Routed, Vec<Vec<usize>>)> {
     let batch = Batch::of_rows(&exam.device, Row::run(0, 5, &routing.tokens).collect())?;
     let router = Router::load(&exam.device, &routing.moe)?;
     let read = |routed: Routed| -> Result<_> {
         let top_k = routing.moe.top_k;
         Ok(([Rows::widen(top_k, &routed.ids.read()?), Rows::widen(top_k, &routed.weights.read()?)], routed))
     };
-    let (actual, routed) = match &routing.input {
+    let (actual, routed) = match input {
         Input::Logits(logits) => {
             exam.keep("logits", logits);
             let logits = upload_f32(&exam.device, logits)?;

@@ -1,7 +1,7 @@
 //! The cases of `sampler`.
 
-use exl3_engine::Sampling;
 use exl3_engine::ops::sample::Draw;
+use exl3_engine::{Sampling, limits};
 use exl3_oracle::{Rows, model, sampling};
 use exl3_record::Reason;
 use rand::Rng;
@@ -23,10 +23,13 @@ pub fn cases(_: &Setup) -> Result<Vec<Case>> {
         greedy(513),
         // One more than a block reads at once.
         greedy(16_385),
-        Case::new("noise", noise),
+        Case::new("noise", |exam| noise(exam, 100)),
         Case::new("draws-repeat-in-any-batch", repeat),
         Case::new("distribution", distribution),
-        greedy(129_280).gpu_only(),
+        Case::new("noise-past-16-bits", |exam| noise(exam, 70_000)),
+        Case::at_limits([limits::VOCABULARY], |name, [vocabulary]| {
+            Case::new(name, move |exam| self::greedy(exam, vocabulary))
+        }),
     ])
 }
 
@@ -60,15 +63,15 @@ fn greedy(exam: &mut Exam, vocabulary: usize) -> Result<()> {
 }
 
 /// Logits that cancel the noise, but for one that is a little higher. An error in any token's noise picks another.
-fn noise(exam: &mut Exam) -> Result<()> {
+fn noise(exam: &mut Exam, vocabulary: usize) -> Result<()> {
     const LEAD: f64 = 1e-4;
     /// They hash to the least and to the greatest number.
     const EXTREME_STATES: [u64; 2] = [0, 0x7CC8_A11F_54FC_9D54];
     let extremes = EXTREME_STATES.map(|state| sampling::seed_for(state, 7));
     let mut rows: Vec<(u64, usize)> = extremes.into_iter().flat_map(|seed| [(seed, 7), (seed, 8)]).collect();
-    rows.extend((0..8).map(|_| (exam.rng.random::<u64>(), exam.rng.random_range(0..100))));
+    rows.extend((0..8).map(|_| (exam.rng.random::<u64>(), exam.rng.random_range(0..vocabulary))));
     let temperature = |row: usize| [0.5, 3.0][row / 2 % 2];
-    let logits = Rows::build(rows.len(), 100, |row, logits| {
+    let logits = Rows::build(rows.len(), vocabulary, |row, logits| {
         let (seed, winner) = rows[row];
         for (token, logit) in logits.iter_mut().enumerate() {
             let lead = if token == winner { LEAD } else { 0.0 };
