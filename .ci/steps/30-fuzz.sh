@@ -1,5 +1,9 @@
 #!/usr/bin/env bash
-# A few seconds of seeded fuzzing for each parser.
+# A short, seeded run of the parsers' fuzz target. Arguments go to libFuzzer in place of the number of runs.
 set -euo pipefail
+source .ci/lib.sh
 
-cargo xtask fuzz --seconds 2
+command -v cargo-fuzz >/dev/null || cargo install --quiet --locked --debug --root "$CI_TOOLS" cargo-fuzz@0.13
+corpus=$(mktemp -d)
+trap 'rm -rf "$corpus"' EXIT
+cargo fuzz run --fuzz-dir crates/fuzz --sanitizer none --dev parsers "$corpus" -- -seed=1 -verbosity=0 -print_final_stats=1 "${@:--runs=20000}"

@@ -8,10 +8,13 @@ use exl3_checkpoint::Checkpoint;
 use exl3_device::{Info, Kind, Source, Target};
 use exl3_gates::harness::{Examiner, Gate, Report, Setup};
 use exl3_record::{Device, DeviceKind};
-use exl3_runner::protocol::{Event, Kernel, Reached, Request, limit_processor_seconds, processor_seconds};
+use exl3_runner::protocol::{CodeHash, Message, Reached, Request, limit_processor_seconds, processor_seconds};
 use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Project, Selection};
 
 use crate::output::note;
+
+/// Where the built-in kernels lie in the lab's repository.
+pub const KERNELS: &str = "engine/kernels";
 
 /// The built-in gates with their kernel source and their catalogue of mutants.
 pub fn project() -> Result<Project> {
@@ -19,11 +22,12 @@ pub fn project() -> Result<Project> {
         name: gate.name.to_owned(),
         about: gate.about.to_owned(),
         files: gate.files.iter().map(|&file| file.to_owned()).collect(),
-        is_whole_model: gate.whole_model,
+        whole_model: gate.whole_model,
     };
     let built_in = BuiltIn {
         gates: exl3_gates::GATES.iter().map(described).collect(),
         kernels: exl3_engine::kernel_source().files().clone(),
+        folder: KERNELS.into(),
         worker: std::env::current_exe()?,
         worker_arguments: vec!["worker".into()],
     };
@@ -57,12 +61,12 @@ pub fn target(choice: DeviceChoice) -> Result<Target> {
 }
 
 /// The device that the choice stands for. A `lab.toml` brings its own compiler, so its GPU counts without NVRTC.
-pub fn describe(choice: DeviceChoice, own_compiler: bool) -> Result<Device> {
+pub fn describe(choice: DeviceChoice, own_compiler: bool) -> Result<Info> {
     let info = match target(choice)? {
         Target::Auto if own_compiler => Target::Cuda(0).info().or_else(|_| Target::Cpu.info()),
         target => target.info(),
     };
-    Ok(recorded(&info.with_context(|| format!("--device {choice}"))?))
+    info.with_context(|| format!("--device {choice}"))
 }
 
 pub fn recorded(info: &Info) -> Device {
@@ -71,8 +75,8 @@ pub fn recorded(info: &Info) -> Device {
     Device { kind, name: if kind == DeviceKind::Cpu { "host".to_owned() } else { info.name.clone() }, arch: Some(arch) }
 }
 
-/// Runs one gate in this process, sending each event as it happens and [`Event::Done`] last.
-pub fn serve(request: &Request, send: &mut dyn FnMut(Event)) -> Result<()> {
+/// Runs one gate in this process, sending each message as it happens and [`Message::Done`] last.
+pub fn serve(request: &Request, send: &mut dyn FnMut(Message)) -> Result<()> {
     let gate = exl3_gates::gate(&request.gate).with_context(|| format!("there is no gate `{}`", request.gate))?;
     let setup = Setup {
         seed: request.seed,
@@ -82,7 +86,7 @@ pub fn serve(request: &Request, send: &mut dyn FnMut(Event)) -> Result<()> {
         save_red: request.save_red.clone(),
     };
     let examiner = Examiner::open(gate, target(request.device)?, Source::from_dir(&request.kernels)?, setup)?;
-    send(Event::Device(recorded(examiner.device().info())));
+    send(Message::Device(recorded(examiner.device().info())));
     if let Some(variant) = request.variant {
         examiner.device().set_variant(variant.into())?;
     }
@@ -94,21 +98,21 @@ pub fn serve(request: &Request, send: &mut dyn FnMut(Event)) -> Result<()> {
         } else if let (Report::Launched(_), Some(0)) = (&report, request.variant)
             && let Ok(marks) = examiner.device().take_marks()
         {
-            send(Event::Reached(Reached { marks, seconds: processor_seconds() - started }));
+            send(Message::Reached(Reached { marks, seconds: processor_seconds() - started }));
         }
-        send(event(report));
+        send(message(report));
     })?;
-    send(Event::Done);
+    send(Message::Done);
     Ok(())
 }
 
-fn event(report: Report) -> Event {
+fn message(report: Report) -> Message {
     let hashed =
-        |(kernel, hash): (exl3_device::Kernel, u64)| Kernel { name: kernel.name, code_hash: format!("{hash:x}") };
+        |(kernel, hash): (exl3_device::Kernel, u64)| CodeHash { name: kernel.name, code_hash: format!("{hash:x}") };
     match report {
-        Report::Started(case) => Event::CaseStarted(case),
-        Report::Launched(kernels) => Event::Launched(kernels.into_iter().map(hashed).collect()),
-        Report::Measured(case) => Event::Case(case),
-        Report::CompileFailed(log) => Event::CompileFailed(log),
+        Report::Started(case) => Message::CaseStarted(case),
+        Report::Launched(kernels) => Message::Launched(kernels.into_iter().map(hashed).collect()),
+        Report::Measured(case) => Message::Case(case),
+        Report::CompileFailed(log) => Message::CompileFailed(log),
     }
 }

@@ -3,9 +3,10 @@
 mod built_in;
 mod cli;
 mod commands;
+mod gate_run;
 mod generation;
 mod output;
-mod trial;
+mod services;
 
 use std::process::ExitCode;
 

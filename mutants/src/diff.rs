@@ -1,25 +1,32 @@
-//! Reads and applies unified diffs, as `git diff` and `diff -u` write them.
+//! Unified diffs, as `git diff` and `diff -u` write them: which files they mean, and what they do to each.
 
-use std::iter::Peekable;
+use std::path::{Component, Path};
+use std::sync::LazyLock;
 
-use crate::InnerPath;
+use diffy::Line;
+use diffy::patch_set::{FileOperation, FilePatch, ParseOptions, PatchSet};
+use regex::Regex;
+
 use crate::edit::line_ending;
+use crate::{InnerPath, Source};
 
-/// Why a diff cannot be read.
-#[derive(Debug, thiserror::Error)]
-#[error("line {line}: {message}")]
-pub struct DiffError {
-    pub line: usize,
-    pub message: String,
-}
+static COLOUR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m").expect("a fixed pattern"));
+/// The lines by which `diff -r` and git tell of a change that they show no text for.
+static NOTICE: LazyLock<Regex> = LazyLock::new(|| {
+    let notices = [
+        r"(?:Binary files|Files|Symbolic links) (.+) and (.+) differ",
+        r"Only in (.+): (.+)",
+        r"Submodule (\S+) .*",
+        r"File (.+) is a .+ while file .+",
+    ];
+    Regex::new(&format!("(?m)^(?:{})$", notices.join("|"))).expect("a fixed pattern")
+});
 
-/// The part of a diff that concerns one file.
+/// What a diff does to one existing file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FileDiff {
-    /// `None` where the file is created.
-    pub old: Option<String>,
-    /// `None` where the file is deleted.
-    pub new: Option<String>,
+    /// For the old name and the new, the paths that it may mean. None is empty, and there is at least one.
+    names: Vec<Vec<InnerPath>>,
     hunks: Vec<Hunk>,
 }
 
@@ -27,109 +34,126 @@ pub struct FileDiff {
 struct Hunk {
     /// Index of the first old line.
     start: usize,
-    /// Each line's mark (space, minus or plus) and text.
+    /// Each line's mark (space, minus or plus) and its text, with the newline if it has one.
     lines: Vec<(u8, String)>,
-    ends_without_newline: bool,
 }
 
-/// Reads every file's part. Text around the parts, such as a commit message, is passed over.
-pub fn parse_diff(text: &str) -> Result<Vec<FileDiff>, DiffError> {
-    let mut lines = text.trim_start_matches('\u{feff}').lines().zip(1..).peekable();
-    let mut files: Vec<FileDiff> = Vec::new();
-    while let Some((line, number)) = lines.next() {
-        let mut pair = |first: &str, second: &str| {
-            let old = line.strip_prefix(first)?;
-            let (new, _) = lines.next_if(|(next, _)| next.starts_with(second))?;
-            Some(FileDiff { old: file_name(old), new: file_name(&new[second.len()..]), hunks: Vec::new() })
-        };
-        if let Some(file) = pair("--- ", "+++ ").or_else(|| pair("rename from ", "rename to ")) {
-            files.push(file);
-        } else if line.starts_with("@@") {
-            let fail = |message: &str| DiffError { line: number, message: message.to_owned() };
-            let file = files.last_mut().ok_or_else(|| fail("a hunk comes before any `---` and `+++` lines"))?;
-            file.hunks.push(hunk(line, &mut lines).map_err(fail)?);
+/// For each name of a file that the diff changes in any way, the paths in `folder` that it may mean.
+pub fn changed_paths(diff: &[u8], folder: &Path) -> Result<Vec<Vec<InnerPath>>, String> {
+    let text = plain(diff);
+    let mut changed: Vec<Vec<String>> = Vec::new();
+    for notice in NOTICE.captures_iter(&text) {
+        let names = notice.iter().skip(1).flatten().map(|name| name.as_str().to_owned());
+        changed.push(if notice.get(3).is_some() { vec![Vec::from_iter(names).join("/")] } else { names.collect() });
+    }
+    for part in parts(&text, !changed.is_empty())? {
+        match part.operation() {
+            FileOperation::Rename { from, to } => changed.extend([vec![from.to_string()], vec![to.to_string()]]),
+            FileOperation::Modify { original, modified } => {
+                changed.push(vec![original.to_string(), modified.to_string()])
+            }
+            FileOperation::Delete(name) | FileOperation::Create(name) | FileOperation::Copy { to: name, .. } => {
+                changed.push(vec![name.to_string()]);
+            }
         }
     }
-    if files.is_empty() && !text.trim().is_empty() && !text.contains("diff --git ") {
-        return Err(DiffError { line: 1, message: "not a unified diff: it has no `---` and `+++` lines".to_owned() });
-    }
-    Ok(files)
+    Ok(changed.iter().map(|names| names.iter().flat_map(|name| meanings(name, folder)).collect()).collect())
 }
 
-fn hunk<'a>(header: &str, rest: &mut Peekable<impl Iterator<Item = (&'a str, usize)>>) -> Result<Hunk, &'static str> {
-    let range = |word: Option<&str>, sign: char| -> Option<(usize, usize)> {
-        let word = word?.strip_prefix(sign)?;
-        let (start, length) = word.split_once(',').unwrap_or((word, "1"));
-        Some((start.parse().ok()?, length.parse().ok()?))
+fn plain(diff: &[u8]) -> String {
+    let text = encoding_rs::UTF_8.decode(diff).0;
+    let text = if text.starts_with('\x1b') { COLOUR.replace_all(&text, "") } else { text };
+    text.replace("\r\n", "\n")
+}
+
+/// Every file's part. Text around the parts, such as a commit message, is passed over.
+fn parts(text: &str, may_have_none: bool) -> Result<Vec<FilePatch<'_, str>>, String> {
+    let has_line = |start: &str| text.lines().any(|line| line.starts_with(start));
+    let options = match () {
+        () if has_line("diff --git ") => ParseOptions::gitdiff(),
+        () if has_line("+++ ") => ParseOptions::unidiff(),
+        () if may_have_none || text.trim().is_empty() => return Ok(Vec::new()),
+        () => return Err("not a unified diff: it has no `---` and `+++` lines".to_owned()),
     };
-    let mut words = header.split(' ').skip(1);
-    let ((start, mut old), (_, mut new)) = range(words.next(), '-')
-        .zip(range(words.next(), '+'))
-        .ok_or("a hunk's header must look like `@@ -12,7 +12,7 @@`")?;
-    let start = if old == 0 { start } else { start.saturating_sub(1) };
-    let mut hunk = Hunk { start, lines: Vec::new(), ends_without_newline: false };
-    let miscounted = "the hunk does not have as many lines as its header says";
-    while old > 0 || new > 0 {
-        let (line, _) = rest.next().ok_or(miscounted)?;
-        // Editors strip the space from an empty line of context.
-        let mark = line.bytes().next().unwrap_or(b' ');
-        if !matches!(mark, b' ' | b'-' | b'+') {
-            return Err(miscounted);
-        }
-        old = old.checked_sub(usize::from(mark != b'+')).ok_or(miscounted)?;
-        new = new.checked_sub(usize::from(mark != b'-')).ok_or(miscounted)?;
-        hunk.lines.push((mark, line.get(1..).unwrap_or_default().to_owned()));
-        if rest.next_if(|(next, _)| next.starts_with('\\')).is_some() {
-            hunk.ends_without_newline |= mark != b'-';
-        }
+    let parts = PatchSet::parse(text, options).collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+    // The parser passes over a hunk that it cannot place.
+    let hunks = parts.iter().filter_map(|part| part.patch().as_text()).map(|patch| patch.hunks().len());
+    if hunks.sum::<usize>() < text.lines().filter(|line| line.starts_with("@@")).count() {
+        return Err("a hunk has no `---` and `+++` lines, or not as many lines as its header says".to_owned());
     }
-    let stray = |next: &str| next.starts_with(['+', '-']) && !next.starts_with("--");
-    if rest.peek().is_some_and(|(next, _)| stray(next)) { Err(miscounted) } else { Ok(hunk) }
+    Ok(parts)
 }
 
-/// A header's file name, without its time stamp and with git's quoting undone.
-fn file_name(header: &str) -> Option<String> {
-    let name = header.split('\t').next().unwrap_or(header).trim_end();
-    let Some(quoted) = name.strip_prefix('"').and_then(|name| name.strip_suffix('"')) else {
-        return (name != "/dev/null").then(|| name.to_owned());
+/// The paths in `folder` that a name may mean, likeliest first. It may start with the end of the folder's own path,
+/// and before that with a folder of any name, as git's `a/` and `b/`.
+fn meanings(name: &str, folder: &Path) -> Vec<InnerPath> {
+    let name = name.split('\t').next().unwrap_or(name).trim_end();
+    let parts: Vec<_> = Path::new(name).components().filter(|part| *part != Component::CurDir).collect();
+    let ends_folder = |prefix: &[Component<'_>]| folder.ends_with(prefix.iter().collect::<std::path::PathBuf>());
+    let is_prefix = |length: &usize| match &parts[..*length] {
+        [Component::Normal(_), rest @ ..] if ends_folder(rest) => true,
+        prefix => ends_folder(prefix),
     };
-    let mut bytes = quoted.bytes();
-    let mut plain = Vec::new();
-    while let Some(byte) = bytes.next() {
-        plain.push(match if byte == b'\\' { bytes.next() } else { None } {
-            None => byte,
-            Some(b't') => b'\t',
-            Some(b'n') => b'\n',
-            Some(first @ b'0'..=b'3') => bytes.by_ref().take(2).fold(first & 7, |code, digit| code << 3 | digit & 7),
-            Some(escaped) => escaped,
-        });
+    let mut lengths: Vec<_> = (0..parts.len()).filter(is_prefix).collect();
+    if name.starts_with("a/") || name.starts_with("b/") {
+        lengths.reverse();
     }
-    Some(String::from_utf8_lossy(&plain).into_owned())
+    let rest = |length: usize| InnerPath::new(parts[length..].iter().collect::<std::path::PathBuf>().to_str()?).ok();
+    lengths.into_iter().filter_map(rest).collect()
 }
 
 impl FileDiff {
-    /// The paths that the headers may mean, likeliest first: with and without their first folder.
-    /// Names that lead out of the tree mean nothing.
-    pub fn paths(&self) -> Vec<InnerPath> {
-        let mut paths = Vec::new();
-        for name in self.new.iter().chain(&self.old).filter(|name| InnerPath::new(name).is_ok()) {
-            let stripped = name.split_once('/').map(|(_, rest)| rest);
-            let from_git = name.starts_with("a/") || name.starts_with("b/");
-            let forms = if from_git { [stripped, Some(name.as_str())] } else { [Some(name.as_str()), stripped] };
-            paths.extend(forms.into_iter().flatten().filter_map(|form| InnerPath::new(form).ok()));
+    /// The parts of a diff that can serve as a mutant of the project in `folder`.
+    pub(crate) fn parse(diff: &[u8], folder: &Path) -> Result<Vec<Self>, String> {
+        let text = plain(diff);
+        let files = parts(&text, false)?.iter().map(|part| Self::new(part, folder)).collect::<Result<Vec<_>, _>>()?;
+        let changes = |line: &&str| line.starts_with(['+', '-']) && !line.starts_with("--") && !line.starts_with("+++");
+        let written = text.lines().skip_while(|line| !line.starts_with("@@")).filter(changes).count();
+        let read = files.iter().flat_map(|file| &file.hunks).flat_map(|hunk| &hunk.lines).filter(|it| it.0 != b' ');
+        match files.len() {
+            0 => Err("it changes no text".to_owned()),
+            _ if read.count() < written => Err("a hunk does not have as many lines as its header says".to_owned()),
+            _ => Ok(files),
         }
-        paths
     }
 
-    /// Why this part cannot serve as a mutant.
-    pub(crate) fn objection(&self) -> Option<String> {
-        let name = self.new.as_ref().or(self.old.as_ref()).map_or("/dev/null", String::as_str);
-        if self.old.is_none() || self.new.is_none() || self.hunks.is_empty() {
-            return Some(format!(
-                "it creates, deletes or renames `{name}`; a mutant changes the text of existing files"
+    fn new(part: &FilePatch<'_, str>, folder: &Path) -> Result<Self, String> {
+        let hunks = part.patch().as_text().map(|patch| patch.hunks()).filter(|hunks| !hunks.is_empty());
+        let (FileOperation::Modify { original, modified }, Some(hunks)) = (part.operation(), hunks) else {
+            return Err("it creates, deletes or renames a file, or changes one that is not text; a mutant changes \
+                        the text of existing files"
+                .to_owned());
+        };
+        let names: Vec<_> =
+            [original, modified].iter().map(|name| meanings(name, folder)).filter(|it| !it.is_empty()).collect();
+        if names.is_empty() {
+            return Err(format!(
+                "the path `{original}` leaves the project; give it relative to the project, with no `..`"
             ));
         }
-        InnerPath::new(name).err()
+        let line = |line: &Line<'_, str>| match *line {
+            Line::Context(text) => (b' ', text.to_owned()),
+            Line::Delete(text) => (b'-', text.to_owned()),
+            Line::Insert(text) => (b'+', text.to_owned()),
+        };
+        let hunk = |hunk: &diffy::Hunk<'_, str>| Hunk {
+            start: hunk.old_range().start().saturating_sub(usize::from(!hunk.old_range().is_empty())),
+            lines: hunk.lines().iter().map(line).collect(),
+        };
+        Ok(Self { names, hunks: hunks.iter().map(hunk).collect() })
+    }
+
+    /// The file that the diff was made from. Where both of its names exist, the other is the edited copy or a backup.
+    pub(crate) fn target(&self, source: &dyn Source) -> &InnerPath {
+        let existing = |paths| <[InnerPath]>::iter(paths).find_map(|path| Some((path, source.read(path).ok()?)));
+        let files: Vec<(&InnerPath, Vec<u8>)> =
+            self.names.iter().map(|paths| &paths[..]).filter_map(existing).collect();
+        match &files[..] {
+            [(old, before), (new, after)] if before == after => std::cmp::min_by_key(old, new, |it| it.as_str().len()),
+            [(_, before), (new, _)] if self.apply(before, &str::to_owned).is_err() => new,
+            [(only, _), ..] => only,
+            [] => &self.names[0][0],
+        }
     }
 
     pub(crate) fn new_lines(&self) -> impl Iterator<Item = &str> {
@@ -140,13 +164,14 @@ impl FileDiff {
     /// Applies each hunk where its header says, or else at the only place where its old lines stand.
     pub(crate) fn apply(&self, text: &[u8], fill: &dyn Fn(&str) -> String) -> Result<Vec<u8>, String> {
         let lines: Vec<&[u8]> = text.split_inclusive(|&byte| byte == b'\n').collect();
-        let ending = line_ending(text).as_bytes();
         let (mut patched, mut done, mut drift) = (Vec::new(), 0, 0);
         for (hunk, number) in self.hunks.iter().zip(1..) {
             let old: Vec<_> = hunk.lines.iter().filter(|(mark, _)| *mark != b'+').map(|(_, line)| line).collect();
             let fits = |at: &usize| {
                 let here = lines.get(*at..at.saturating_add(old.len())).filter(|_| *at >= done);
-                here.is_some_and(|here| here.iter().zip(&old).all(|(line, old)| content(line) == **old))
+                here.is_some_and(|here| {
+                    here.iter().zip(&old).all(|(line, old)| content(line) == content(old.as_bytes()))
+                })
             };
             let stated = Some(hunk.start.saturating_add_signed(drift)).filter(fits);
             let places: Vec<_> = stated.map_or_else(|| (done..=lines.len()).filter(fits).collect(), |at| vec![at]);
@@ -158,14 +183,11 @@ impl FileDiff {
             drift = at.wrapping_sub(hunk.start).cast_signed();
             patched.extend(lines[done..at].concat());
             done = at;
-            for (index, (mark, line)) in hunk.lines.iter().enumerate() {
-                if *mark == b' ' {
-                    patched.extend_from_slice(lines[done]);
-                } else if *mark == b'+' {
-                    patched.extend(fill(line).bytes());
-                    if !(hunk.ends_without_newline && hunk.lines[index + 1..].iter().all(|(mark, _)| *mark == b'-')) {
-                        patched.extend_from_slice(ending);
-                    }
+            for (mark, line) in &hunk.lines {
+                match mark {
+                    b' ' => patched.extend_from_slice(lines[done]),
+                    b'+' => patched.extend(fill(line).replace('\n', line_ending(text)).bytes()),
+                    _ => {}
                 }
                 done += usize::from(*mark != b'+');
             }

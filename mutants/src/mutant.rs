@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::ops::Range;
+use std::path::Path;
 
-use serde::Deserialize;
 use similar::{ChangeTag, TextDiff};
 
-use crate::{Edit, FileDiff, InnerPath, Splice, parse_diff};
+use crate::{DeviceKind, Edit, FileDiff, InnerPath, Splice};
 
 /// The `{eps}` of a mutant that is not being bisected: `1 + {eps}` then doubles.
 pub const DOUBLING: f64 = 1.0;
@@ -24,13 +24,6 @@ impl Source for BTreeMap<String, String> {
         let text = self.get(file.as_str()).ok_or(io::ErrorKind::NotFound)?;
         Ok(text.clone().into_bytes())
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum DeviceKind {
-    Cpu,
-    Cuda,
 }
 
 /// What a mutant is known to do to its device.
@@ -102,14 +95,9 @@ impl Mutant {
         }
     }
 
-    /// A mutant from the text of a unified diff, or why it cannot be one.
-    pub fn from_diff(name: impl Into<String>, diff: &str) -> Result<Self, String> {
-        let files = parse_diff(diff).map_err(|error| error.to_string())?;
-        match files.iter().find_map(FileDiff::objection) {
-            Some(objection) => Err(objection),
-            None if files.is_empty() => Err("it changes no text".to_owned()),
-            None => Ok(Self::new(name, Change::Diff(files))),
-        }
+    /// A mutant from a unified diff of the project in `folder`, or why it cannot be one.
+    pub fn from_diff(name: impl Into<String>, diff: &[u8], folder: &Path) -> Result<Self, String> {
+        Ok(Self::new(name, Change::Diff(FileDiff::parse(diff, folder)?)))
     }
 
     pub fn has_eps(&self) -> bool {
@@ -117,15 +105,6 @@ impl Mutant {
             Change::Edits(edits) => edits.iter().any(|edit| edit.new_text().contains(EPS)),
             Change::Diff(files) => files.iter().flat_map(FileDiff::new_lines).any(|line| line.contains(EPS)),
             Change::Splice(_) => false,
-        }
-    }
-
-    /// Every path that the mutant may mean, whether or not it exists.
-    pub fn paths(&self) -> Vec<InnerPath> {
-        match &self.change {
-            Change::Edits(edits) => edits.iter().map(|edit| edit.file.clone()).collect(),
-            Change::Diff(files) => files.iter().flat_map(FileDiff::paths).collect(),
-            Change::Splice(splice) => vec![splice.file.clone()],
         }
     }
 
@@ -142,10 +121,7 @@ impl Mutant {
             Change::Splice(splice) => patched.rewrite(source, &splice.file, |text| splice.apply(text))?,
             Change::Diff(files) => {
                 for diff in files {
-                    let paths = diff.paths();
-                    let file = paths.iter().find(|path| source.read(path).is_ok()).or(paths.first());
-                    let file = file.ok_or_else(|| Stale("the diff names no file of the project".to_owned()))?;
-                    patched.rewrite(source, file, |text| diff.apply(text, &fill))?;
+                    patched.rewrite(source, diff.target(source), |text| diff.apply(text, &fill))?;
                 }
             }
         }

@@ -65,7 +65,7 @@ function openMutant(mutant) {
             .join(", "),
         ),
       ),
-    mutant.outcome === "missed" && mutant.gate.advice && h("p", mutant.gate.advice),
+    mutant.advice && h("p", mutant.advice),
     mutant.diff && part("Change", diffView(mutant.diff), sourceLink(mutant.sites[0])),
     mutant.case &&
       part(mutant.case.status === "red" ? "The case that turned red" : "The closest case", caseView(mutant.case)),

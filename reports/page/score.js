@@ -15,7 +15,7 @@ function scoreSection() {
   return section(
     "score",
     "Automatic mutants",
-    "The score is the share caught or waived, of those that compiled to different code and could run. Each counts once for a device.",
+    "The score is the share caught, of those that compiled to different code, could run, and are not waived. Each counts once.",
     h(
       "div.score",
       h(

@@ -75,7 +75,7 @@ function figures() {
   return h(
     "dl.figures",
     figure(gates.filter((gate) => gate.baseline.status === "green").length, gates.length, "baselines green"),
-    allMutants.length > 0 && figure(n("caught"), n("caught") + n("waived") + escaped, "mutants caught"),
+    allMutants.length > 0 && figure(n("caught"), n("caught") + escaped, "mutants caught"),
     floors.length > 0 && figure(floors[0].text, null, floors.length > 1 ? "highest floor" : "floor"),
   );
 }

@@ -1,7 +1,8 @@
 //! The sentences that every report shares.
 
 use exl3_record::{
-    Baseline, Gate, Headroom, Measurement, Mutant, Outcome, Reason, Run, Separation, State, Status, Tally, Verdict,
+    Advice, Baseline, Gate, Headroom, Measurement, Mutant, Outcome, Reason, Run, Separation, State, Status, Tally,
+    Verdict,
 };
 
 use crate::text::{self, count, number};
@@ -19,6 +20,11 @@ pub fn word(verdict: Verdict) -> &'static str {
 
 /// The verdict in a sentence.
 pub fn headline(run: &Run) -> String {
+    let sample = run.sample.map(|it| format!(" This is a sample: {} of {} automatic mutants.", it.taken, it.of));
+    result(run) + &sample.unwrap_or_default()
+}
+
+fn result(run: &Run) -> String {
     let gates = || run.gates.iter().filter(|gate| gate.counts());
     let named = |test: &dyn Fn(&Gate) -> bool| {
         let mut names: Vec<&str> = gates().filter(|gate| test(gate)).map(|gate| gate.name.as_str()).collect();
@@ -37,7 +43,7 @@ pub fn headline(run: &Run) -> String {
     match run.verdict() {
         Verdict::Empty => "Nothing was selected, so nothing was tested.".into(),
         Verdict::Pass if all.is_empty() => "No gate here counts in the verdict.".into(),
-        Verdict::Pass if tally.judged() == 0 => {
+        Verdict::Pass if caught + waived == 0 => {
             format!("{all} stayed green on the real code; no fault was tried.")
         }
         Verdict::Pass if waived > 0 => {
@@ -51,8 +57,13 @@ pub fn headline(run: &Run) -> String {
         },
         Verdict::Incomplete if run.state != State::Finished => "The run did not reach its end.".into(),
         Verdict::Incomplete => {
-            let untried = gates().flat_map(|gate| &gate.mutants).filter(|m| m.verdict() == Verdict::Incomplete);
-            format!("{} could not be tried.", count(untried.count(), "mutant"))
+            let failed = run.distinct_mutants().iter().filter(|it| it.verdict() == Verdict::Incomplete).count();
+            match run.untried().filter(|_| failed == 0) {
+                None => format!("{} could not be tried.", count(failed, "mutant")),
+                Some(untried) if untried.outcomes.is_empty() => "No mutant was tried under a gate that counts.".into(),
+                Some(untried) if untried == tally => format!("No mutant was tried: {}.", outcomes(&untried)),
+                Some(untried) => format!("No automatic mutant was tried: {}.", outcomes(&untried)),
+            }
         }
         Verdict::Red => {
             let with = |status| named(&|gate| gate.baseline.status == status);
@@ -64,9 +75,9 @@ pub fn headline(run: &Run) -> String {
     }
 }
 
-/// The mutants of the gates that count.
+/// The mutants of the gates that count, each once.
 pub fn tally(run: &Run) -> Tally {
-    Tally::of(run.mutants().filter(|(gate, _)| gate.counts()).map(|(_, mutant)| mutant))
+    Tally::of(run.distinct_mutants())
 }
 
 /// "12 caught, 1 missed".
@@ -75,7 +86,7 @@ pub fn outcomes(tally: &Tally) -> String {
 }
 
 pub fn score(tally: &Tally) -> String {
-    let share = tally.share.map_or("no score".into(), |share| text::score(share) + " caught or waived");
+    let share = tally.share.map_or("no score".into(), |share| text::score(share) + " caught");
     if tally.outcomes.is_empty() { share } else { format!("{share} ({})", outcomes(tally)) }
 }
 
@@ -121,24 +132,36 @@ pub fn mutant(gate: &Gate, mutant: &Mutant) -> String {
 
 fn headroom(Headroom { moved, factor }: Headroom) -> String {
     match factor {
-        _ if moved == 0.0 => {
-            "the error did not move at all: the fault was unreached, rounded away, or a swallowed NaN".into()
-        }
+        _ if moved == 0.0 => "the error did not move at all".into(),
         Some(factor) => format!("the error moved by {}; the tolerance is {} times that", number(moved), number(factor)),
         None => format!("the error moved by {}", number(moved)),
     }
 }
 
-/// What to do about the tolerance of a gate that missed something.
-pub fn advice(gate: &Gate) -> Option<String> {
-    gate.mutants.iter().find(|mutant| mutant.outcome == Outcome::Missed)?;
-    gate.separation().map(|separation| match separation {
-        Separation::At(x) => format!("A tolerance of {} would separate the baseline from the mutants.", number(x)),
-        Separation::Impossible => {
-            "No tolerance separates the baseline from the mutants: the comparison has to move closer to the fault."
+/// What to change in the test, so that it catches this mutant.
+pub fn advice(gate: &Gate, mutant: &Mutant) -> Option<String> {
+    Some(match gate.advice(mutant)? {
+        Advice::AddACase => {
+            "Add a case that executes this code, or see that the one which should is not skipped.".into()
+        }
+        Advice::FailOnTheError => {
+            "The test printed an error beyond its tolerance, and exited 0: make it fail then.".into()
+        }
+        Advice::RejectNan => "This is a swallowed NaN: make the test fail unless every value is finite.".into(),
+        Advice::TightenTo(x) => format!("A tolerance of {} would separate the baseline from this mutant.", number(x)),
+        Advice::MoveTheComparison => {
+            "No tolerance separates the baseline from this mutant: the comparison has to move closer to the fault."
                 .into()
         }
+        Advice::CheckItsResult => "Check this code's own result, on an input for which the change matters.".into(),
     })
+}
+
+/// The one tolerance that would do for a gate that missed several mutants, if there is one.
+pub fn common_tolerance(gate: &Gate) -> Option<String> {
+    gate.mutants.iter().filter(|mutant| mutant.outcome == Outcome::Missed).nth(1)?;
+    let Separation::At(x) = gate.separation()? else { return None };
+    Some(format!("A tolerance of {} would separate the baseline from every mutant.", number(x)))
 }
 
 fn red(case: &Measurement) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use exl3_record::{Change, Gate, Mutant, Outcome, Regression, Run, State, Status, Verdict};
+use exl3_record::{Change, Gate, Mutant, Outcome, Regression, Run, Sample, State, Status, Verdict};
 
 use crate::text::{self, count, number};
 use crate::{Report, explain};
@@ -73,6 +73,20 @@ impl Report {
                 "shard",
                 &format!("it is shard {shard} only; lab report merges them all"),
             ));
+        }
+        if let Some(Sample { taken, of }) = run.sample {
+            let text = format!(
+                "{} of {of} automatic mutants were not tried; leave out --sample to try all",
+                of.saturating_sub(taken)
+            );
+            findings.push(whole(Verdict::Pass, "sample", &text));
+        }
+        if run.verdict() == Verdict::Incomplete
+            && run.state == State::Finished
+            && run.untried().is_some()
+            && run.distinct_mutants().iter().all(|it| it.verdict() == Verdict::Pass)
+        {
+            findings.push(whole(Verdict::Incomplete, "untried", "a run passes only if it tries a mutant"));
         }
         findings.extend(run.gates.iter().flat_map(of_gate));
         findings.extend(disagreements(run));

@@ -102,7 +102,7 @@ fn gate_view(run: &Run, gate: &Gate) -> Value {
         "verdict": explain::word(gate.verdict()),
         "baseline": baseline,
         "floor": gate.floor.map(|floor| json!({"value": floor, "text": text::floor(floor)})),
-        "advice": explain::advice(gate),
+        "advice": explain::common_tolerance(gate),
         "mutants": gate.mutants.iter().map(|mutant| mutant_view(gate, mutant)).collect::<Value>(),
     })
 }
@@ -111,6 +111,7 @@ fn mutant_view(gate: &Gate, mutant: &Mutant) -> Value {
     let quiet = mutant.is_automatic() && mutant.verdict() == Verdict::Pass;
     let mut view = json!(mutant);
     view["why"] = explain::mutant(gate, mutant).into();
+    view["advice"] = explain::advice(gate, mutant).into();
     view["verdict"] = explain::word(mutant.verdict()).into();
     view["log"] = tail(&mutant.log, if quiet { QUIET_LOG_BYTES } else { LOG_BYTES }).into();
     view

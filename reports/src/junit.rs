@@ -26,7 +26,14 @@ impl Report {
             }
             report.add_test_suite(suite);
         }
-        if run.state != exl3_record::State::Finished || run.verdict() == Verdict::Empty {
+        if let Some(sample) = run.sample {
+            let why = format!("this is a sample: {} of {} automatic mutants", sample.taken, sample.of);
+            let mut suite = TestSuite::new("sample");
+            suite.add_test_case(TestCase::new("every automatic mutant", skipped(&why)));
+            report.add_test_suite(suite);
+        }
+        let is_untried = run.verdict() == Verdict::Incomplete && run.untried().is_some();
+        if run.state != exl3_record::State::Finished || run.verdict() == Verdict::Empty || is_untried {
             let status = failure(NonSuccessKind::Error, "incomplete", &explain::headline(run), "");
             let mut suite = TestSuite::new("run");
             suite.add_test_case(TestCase::new("reaches its end", status));
@@ -56,7 +63,8 @@ fn gate_tests(gate: &Gate) -> Vec<TestCase> {
 
 fn mutant_test(gate: &Gate, mutant: &Mutant) -> TestCase {
     let (outcome, why) = (mutant.outcome.to_string(), explain::mutant(gate, mutant));
-    let body = || format!("{}\n{}\n{}", mutant.command, mutant.diff, tail(&mutant.log, LOG_BYTES));
+    let advice = explain::advice(gate, mutant).map(|advice| advice + "\n").unwrap_or_default();
+    let body = || format!("{advice}{}\n{}\n{}", mutant.command, mutant.diff, tail(&mutant.log, LOG_BYTES));
     let status = match mutant.verdict() {
         _ if matches!(mutant.outcome, Outcome::Caught | Outcome::Harmless) => TestCaseStatus::success(),
         Verdict::Pass => skipped(&format!("{outcome}: {why}")),

@@ -2,9 +2,9 @@
 //!
 //! ```no_run
 //! # use std::path::Path;
-//! # use exl3_reports::{Report, read_run};
+//! # use exl3_reports::{Report, RunFolder, read_run};
 //! let report = Report::new(read_run(Path::new("lab.out"))?);
-//! report.write_folder(Path::new("again.out"))?;
+//! RunFolder::claim(Path::new("again.out"))?.write(&report)?;
 //! report.publish_to_github(Path::new("."))?;
 //! print!("{}", report.terminal(exl3_reports::stdout_wants_colour()));
 //! # Ok::<(), exl3_reports::Error>(())
@@ -22,7 +22,7 @@ mod text;
 
 use exl3_record::Run;
 
-pub use folder::{Error, read_run, write_record};
+pub use folder::{Error, RunFolder, read_run};
 pub use terminal::stdout_wants_colour;
 
 /// A run, ready to be shown.

@@ -122,7 +122,7 @@ impl Screen {
                 (DIM, ": the smallest relative error that turns it red"),
             ]);
         }
-        if let Some(advice) = explain::advice(gate) {
+        if let Some(advice) = explain::common_tolerance(gate) {
             self.line(&[("", "  "), ("", &advice)]);
         }
         if !gate.counts() {
@@ -146,6 +146,9 @@ impl Screen {
         match mutant.verdict() {
             Verdict::Blind | Verdict::Red if gate.counts() => {
                 self.diff(&mutant.diff);
+                if let Some(advice) = explain::advice(gate, mutant) {
+                    self.line(&[("", "      "), ("", &advice)]);
+                }
                 if !mutant.command.is_empty() {
                     self.line(&[(DIM, "      repeat with: "), ("", &mutant.command)]);
                 }

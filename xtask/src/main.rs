@@ -1,18 +1,13 @@
 //! Internal: the repository's chores. Each is a module with an `Args` and a `run`.
 
 mod aarch64;
-mod fuzz;
-mod header_pass;
 mod host_faults;
 mod install_check;
 mod main_job;
 mod mutate_record;
-mod overhead;
 mod release;
 mod schema;
-mod screenshot;
 mod seeds;
-mod tiny_endings;
 mod tiny_sliced;
 
 use std::path::Path;
@@ -28,14 +23,9 @@ enum Chore {
     HostFaults(host_faults::Args),
     InstallCheck(install_check::Args),
     MutateRecord(mutate_record::Args),
-    Overhead(overhead::Args),
     Release(release::Args),
-    Fuzz(fuzz::Args),
-    HeaderPass(header_pass::Args),
-    TinyEndings(tiny_endings::Args),
     TinySliced(tiny_sliced::Args),
     Schema(schema::Args),
-    Screenshot(screenshot::Args),
     Seeds(seeds::Args),
 }
 
@@ -51,14 +41,9 @@ fn main() -> anyhow::Result<()> {
         Chore::HostFaults(args) => host_faults::run(&sh, args),
         Chore::InstallCheck(args) => install_check::run(&sh, args),
         Chore::MutateRecord(args) => mutate_record::run(&sh, args),
-        Chore::Overhead(args) => overhead::run(&sh, args),
         Chore::Release(args) => release::run(&sh, args),
-        Chore::Fuzz(args) => fuzz::run(&sh, args),
-        Chore::HeaderPass(args) => header_pass::run(&sh, args),
-        Chore::TinyEndings(args) => tiny_endings::run(&sh, args),
         Chore::TinySliced(args) => tiny_sliced::run(&sh, args),
         Chore::Schema(args) => schema::run(&sh, args),
-        Chore::Screenshot(args) => screenshot::run(&sh, args),
         Chore::Seeds(args) => seeds::run(&sh, args),
     }
 }

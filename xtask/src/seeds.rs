@@ -71,6 +71,6 @@ fn measure(gate: &Gate, device: Target, seeds: Range<u64>) -> Result<Vec<(u64, M
     let (seeds, jobs) = (Vec::from_iter(seeds), jobs(device)?);
     // The first seed goes alone, so that each kernel is compiled once.
     let (first, rest) = seeds.split_at(seeds.len().min(1));
-    let of_all = |seeds: &[u64]| in_parallel(seeds.len(), jobs, |index| of_seed(seeds[index]));
+    let of_all = |seeds: &[u64]| in_parallel(seeds, jobs, |seed| of_seed(*seed));
     Ok([of_all(first)?.concat(), of_all(rest)?.concat()].concat())
 }

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{
     env,
     sync::OnceLock,
@@ -18,6 +19,13 @@ pub(crate) const MAX_BYTES: u64 = 1 << 30;
 const PRUNE_EVERY: u8 = 64;
 /// No compilation takes this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(600);
+
+static COMPILING: AtomicUsize = AtomicUsize::new(0);
+
+/// Whether this process is waiting for a compiler.
+pub fn is_compiling() -> bool {
+    COMPILING.load(Relaxed) > 0
+}
 
 pub(crate) struct Entry {
     pub path: PathBuf,
@@ -43,7 +51,10 @@ fn fetch_in(dir: &Path, key: blake3::Hash, build: impl FnOnce() -> Result<(Vec<u
     if let Some((image, note)) = read(&path) {
         return Ok(Entry { path, image, note });
     }
-    let (image, note) = build()?;
+    COMPILING.fetch_add(1, Relaxed);
+    let built = build();
+    COMPILING.fetch_sub(1, Relaxed);
+    let (image, note) = built?;
     write(dir, &path, &image, &note).map_err(|error| Error::io(&path, error))?;
     if key.as_bytes()[0].is_multiple_of(PRUNE_EVERY) {
         prune(dir, MAX_BYTES);

@@ -24,7 +24,7 @@ mod stream;
 
 pub use arch::{ARCHES, Limits};
 pub use buffer::{Buffer, Ptr};
-pub use cache::cache_folder;
+pub use cache::{cache_folder, is_compiling};
 pub use code_hash::code_hash;
 pub use conformance::{Comparison, Conformance, compile_probes, conformance};
 pub use cpu::host_memory;

@@ -39,13 +39,20 @@ impl Gate {
 
     /// `None` unless the baseline and some mutant have a metric.
     pub fn separation(&self) -> Option<Separation> {
+        self.separation_from(&self.mutants)
+    }
+
+    pub(crate) fn separation_from<'a>(&self, mutants: impl IntoIterator<Item = &'a Mutant>) -> Option<Separation> {
         let printed = |case: &Measurement| case.metric?.error;
-        let mut allowed = self.baseline.cases.iter().filter_map(printed).reduce(f64::max)?;
+        let rewrites = self.mutants.iter().filter(|it| matches!(it.outcome, Outcome::Harmless | Outcome::FalseAlarm));
+        let usual = self.baseline.cases.iter().filter_map(printed).reduce(f64::max)?;
+        let allowed = rewrites.flat_map(|rewrite| &rewrite.case).filter_map(printed).fold(usual, f64::max);
         let mut faults = Vec::new();
-        for mutant in &self.mutants {
+        for mutant in mutants {
             let error = mutant.case.as_ref().and_then(printed);
             match mutant.outcome {
-                Outcome::Harmless | Outcome::FalseAlarm => allowed = allowed.max(error.unwrap_or(0.0)),
+                // The test does not heed its tolerance, so another would change nothing.
+                Outcome::Missed if mutant.ratio.is_some_and(|ratio| ratio > 1.0) => return None,
                 // A missed NaN passes under any tolerance.
                 Outcome::Missed => faults.push(error.unwrap_or(0.0)),
                 // One that crashed, or that another assertion caught, stays caught under any tolerance.

@@ -7,14 +7,17 @@
 //! | errors and tolerances | a case's status | [`Measurement::compared`] |
 //! | cases | a baseline | [`Baseline::from_cases`] |
 //! | what was seen of a mutant | its outcome | [`Mutant::judge`] |
+//! | a mutant's outcomes under several gates | the one that stands | [`Outcome::precedence`] |
 //! | a run | the exit code | [`Run::verdict`] |
 
+mod advice;
 mod compare;
 mod figure;
 mod gate;
 mod headroom;
 mod heat_map;
 mod json;
+pub mod layout;
 mod measurement;
 mod merge;
 mod mutant;
@@ -22,6 +25,7 @@ mod run;
 mod score;
 mod verdict;
 
+pub use advice::Advice;
 pub use compare::{Change, Regression, regressions};
 pub use gate::{Baseline, FLOOR_LIMIT, Gate, Scope};
 pub use headroom::{Headroom, Separation};
@@ -30,7 +34,7 @@ pub use json::{ReadError, SCHEMA_VERSION, json_schema};
 pub use measurement::{Deviation, Element, Measurement, Reason, Status};
 pub use merge::{MergeError, merge};
 pub use mutant::{Mutant, Outcome, Seen, Site};
-pub use run::{Device, DeviceKind, Run, Shard, Skipped, State};
+pub use run::{Device, DeviceKind, Run, Sample, Shard, SideFile, Skipped, State};
 pub use score::{Score, Tally};
 pub use verdict::Verdict;
 

@@ -1,6 +1,6 @@
 //! Joining shards and devices into one record.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::{Device, Gate, Run, Scope, Shard};
 
@@ -15,6 +15,8 @@ pub enum MergeError {
     DifferentSeeds(String, String),
     #[error("{0} and {1} split the matrix into different numbers of shards")]
     DifferentSplits(String, String),
+    #[error("{0} and {1} are shards of different selections: give every shard the same options")]
+    DifferentSelections(String, String),
     #[error("shard {shard} is repeated: {first} and {second} both hold it")]
     RepeatedShard { shard: Shard, first: String, second: String },
     #[error("shard {shard} is missing for {device}, which has {found} of its {} shards", shard.count)]
@@ -36,13 +38,32 @@ pub fn merge(mut runs: Vec<(String, Run)>) -> Result<Run, MergeError> {
     for gate in &mut merged.gates {
         gate.device = several.then(|| gate.device.take().unwrap_or_else(|| merged.device.clone()));
     }
-    merged.shard = None;
+    (merged.shard, merged.selection_digest) = (None, None);
+    keep_deciding_entries(&mut merged);
     Ok(merged.concluded())
 }
 
+/// An automatic mutant that several gates of one device share is one mutant.
+fn keep_deciding_entries(run: &mut Run) {
+    let mut deciding = HashMap::new();
+    for (gate, mutant) in run.mutants().filter(|(gate, mutant)| gate.counts() && mutant.is_automatic()) {
+        let own = (mutant.outcome.precedence(), gate.name.clone());
+        let known = deciding.entry((gate.device.clone(), mutant.name.clone())).or_insert(own.clone());
+        *known = std::cmp::max_by_key(own, known.clone(), |(precedence, _)| *precedence);
+    }
+    for Gate { name, device, mutants, mutants_available, .. } in run.gates.iter_mut().filter(|gate| gate.counts()) {
+        let held = mutants.len();
+        mutants.retain(|it| deciding.get(&(device.clone(), it.name.clone())).is_none_or(|(_, gate)| gate == name));
+        *mutants_available = (held - mutants.len()).max(*mutants_available);
+    }
+}
+
 fn check_same_source(runs: &[(String, Run)]) -> Result<(), MergeError> {
+    let read = || runs.iter().flat_map(|(_, run)| &run.side_files).filter(|(_, file)| file.is_read);
+    let side_digests =
+        |run: &Run| Vec::from_iter(read().map(|(name, _)| run.side_files.get(name).map(|it| it.digest.clone())));
     for ((first, a), (second, b)) in runs.iter().zip(runs.iter().skip(1)) {
-        if a.source_digest != b.source_digest {
+        if a.source_digest != b.source_digest || side_digests(a) != side_digests(b) {
             return Err(MergeError::DifferentSource(first.clone(), second.clone()));
         }
         if a.seed != b.seed {
@@ -52,7 +73,7 @@ fn check_same_source(runs: &[(String, Run)]) -> Result<(), MergeError> {
     Ok(())
 }
 
-type Part<'a> = (&'a str, Shard, &'a mut Device);
+type Part<'a> = (&'a str, Shard, &'a mut Device, &'a Option<String>);
 
 /// Checks that every split is whole. A pool of runners seldom has one model throughout, so the shards of an
 /// architecture count as one device unless each model has a whole set.
@@ -60,7 +81,12 @@ fn unite_shards(runs: &mut [(String, Run)]) -> Result<(), MergeError> {
     let mut pools = BTreeMap::<_, Vec<Part>>::new();
     for (label, run) in runs {
         if let Some(shard) = run.shard {
-            pools.entry((run.device.kind, run.device.arch.clone())).or_default().push((label, shard, &mut run.device));
+            pools.entry((run.device.kind, run.device.arch.clone())).or_default().push((
+                label,
+                shard,
+                &mut run.device,
+                &run.selection_digest,
+            ));
         }
     }
     for pool in pools.values_mut() {
@@ -79,11 +105,14 @@ fn unite_shards(runs: &mut [(String, Run)]) -> Result<(), MergeError> {
 }
 
 fn check_whole(parts: &[&Part]) -> Result<(), MergeError> {
-    let (first, Shard { count, .. }, device) = parts[0];
+    let (first, Shard { count, .. }, device, selection) = parts[0];
     let mut holders = BTreeMap::new();
-    for &&(label, shard, _) in parts {
+    for &&(label, shard, _, selected) in parts {
         if shard.count != *count {
             return Err(MergeError::DifferentSplits(first.to_string(), label.into()));
+        }
+        if selected != *selection {
+            return Err(MergeError::DifferentSelections(first.to_string(), label.into()));
         }
         if let Some(first) = holders.insert(shard.index, label) {
             return Err(MergeError::RepeatedShard { shard, first: first.into(), second: label.into() });
@@ -98,7 +127,12 @@ fn check_whole(parts: &[&Part]) -> Result<(), MergeError> {
 fn absorb(merged: &mut Run, run: Run, label: &str) -> Result<(), MergeError> {
     merged.state = merged.state.max(run.state);
     merged.command = None;
-    merged.commit = merged.commit.take().or(run.commit);
+    merged.commit = match (merged.commit.take(), run.commit) {
+        (Some(known), Some(other)) if !known.split(" + ").any(|it| it == other) => Some(format!("{known} + {other}")),
+        (known, other) => known.or(other),
+    };
+    merged.sample = merged.sample.or(run.sample);
+    merged.side_files.extend(run.side_files.into_iter().filter(|(_, file)| file.is_read));
     merged.started = merged.started.min(run.started);
     merged.seconds += run.seconds;
     merged.sources.extend(run.sources);

@@ -11,7 +11,7 @@ use crate::{Measurement, Reason, Status, figure};
 pub enum Outcome {
     /// It turned a green gate red.
     Caught,
-    /// The gate stayed green.
+    /// The gate executed it, and stayed green.
     Missed,
     /// No case executes its site.
     Uncovered,
@@ -30,8 +30,29 @@ pub enum Outcome {
     NotRun,
     /// An automatic mutant whose compiled code is unchanged.
     Equivalent,
-    /// A named mutant whose compiled code is unchanged.
+    /// The gate does not use the changed file, or a named mutant's compiled code is unchanged.
     NotBuilt,
+}
+
+impl Outcome {
+    /// Of one mutant's outcomes under several gates or cases, the highest stands: it is caught if any catches it, and
+    /// has got past only if all had their chance.
+    pub fn precedence(self) -> u8 {
+        match self {
+            Self::Caught | Self::FalseAlarm => 6,
+            Self::Stale | Self::Unviable => 5,
+            Self::NotRun => 4,
+            Self::Missed | Self::Waived | Self::Harmless => 3,
+            Self::Uncovered => 2,
+            Self::NotBuilt => 1,
+            Self::Equivalent => 0,
+        }
+    }
+
+    /// Whether a gate was run with the mutant in it.
+    pub fn was_tried(self) -> bool {
+        matches!(self, Self::Caught | Self::Missed | Self::Uncovered | Self::Waived | Self::Harmless | Self::FalseAlarm)
+    }
 }
 
 /// How far a mutant got.
@@ -42,6 +63,8 @@ pub enum Seen {
     BuildFailed,
     /// It built, and the compiled code is the baseline's.
     SameCode,
+    /// The gate does not use the files that it changes.
+    Unused,
     /// The code differs, but no case executes the site.
     Unreached,
     /// It ran; this is its [deciding case](Measurement::deciding).
@@ -132,7 +155,7 @@ impl Mutant {
         self.ratio = self.case.as_ref().and_then(|case| case.ratio);
     }
 
-    fn outcome_of(&self, baseline: Status, seen: &Seen) -> Outcome {
+    pub fn outcome_of(&self, baseline: Status, seen: &Seen) -> Outcome {
         let unless_waived = |outcome| if self.waiver.is_some() { Outcome::Waived } else { outcome };
         match seen {
             Seen::NoMatch => Outcome::Stale,
@@ -141,7 +164,7 @@ impl Mutant {
             Seen::NotRun => Outcome::NotRun,
             Seen::BuildFailed => Outcome::Unviable,
             Seen::SameCode if self.is_automatic() => Outcome::Equivalent,
-            Seen::SameCode => Outcome::NotBuilt,
+            Seen::SameCode | Seen::Unused => Outcome::NotBuilt,
             Seen::Unreached => unless_waived(Outcome::Uncovered),
             Seen::Ran(case) => match (case.status, self.harmless) {
                 (Status::NotRun, _) => Outcome::NotRun,

@@ -59,6 +59,21 @@ impl fmt::Display for Shard {
     }
 }
 
+/// How many of the selected automatic mutants `--sample` took, before any split into shards.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Sample {
+    pub taken: usize,
+    pub of: usize,
+}
+
+/// A log, diff or JSON file at the top of a project, which may be source or only some command's output.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SideFile {
+    pub digest: String,
+    /// A command of the project has opened it, so it is source.
+    pub is_read: bool,
+}
+
 /// Whether the run reached its end.
 // Ordered from best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
@@ -100,13 +115,21 @@ pub struct Run {
     pub project: Option<String>,
     /// In a record that merges several devices, the first of them; each gate then names its own.
     pub device: Device,
+    /// It ends in `-dirty` if there were uncommitted edits. In a merged record, each run's, joined by ` + `.
     pub commit: Option<String>,
     /// A digest of the source under test, the same on every device. Only runs that agree on it are merged.
     #[serde(default)]
     pub source_digest: String,
+    /// By name. They are not in `source_digest`; only runs that agree on those that any of them read are merged.
+    #[serde(default)]
+    pub side_files: BTreeMap<String, SideFile>,
     #[serde(default)]
     pub seed: u64,
     pub shard: Option<Shard>,
+    /// In a shard, a digest of all that was selected before the split. Only shards that agree on it are merged.
+    pub selection_digest: Option<String>,
+    /// Null unless some of the selected automatic mutants were passed over.
+    pub sample: Option<Sample>,
     /// When it began, in seconds since 1970 UTC.
     #[serde(default)]
     pub started: u64,
@@ -137,8 +160,11 @@ impl Run {
             device,
             commit: None,
             source_digest: source_digest.into(),
+            side_files: BTreeMap::new(),
             seed: 0,
             shard: None,
+            selection_digest: None,
+            sample: None,
             started: 0,
             seconds: 0.0,
             score: None,
@@ -165,6 +191,17 @@ impl Run {
 
     pub fn mutants(&self) -> impl Iterator<Item = (&Gate, &Mutant)> {
         self.gates.iter().flat_map(|gate| gate.mutants.iter().map(move |mutant| (gate, mutant)))
+    }
+
+    /// Each mutant of the gates that count, once, in its worst entry on any gate and device that could run it.
+    pub fn distinct_mutants(&self) -> Vec<&Mutant> {
+        let rank = |mutant: &Mutant| (mutant.verdict(), !mutant.is_left_out(), mutant.outcome);
+        let mut worst = BTreeMap::new();
+        for (_, mutant) in self.mutants().filter(|(gate, _)| gate.counts()) {
+            let known: &mut &Mutant = worst.entry(&mutant.name).or_insert(mutant);
+            *known = std::cmp::max_by_key(mutant, *known, |mutant| rank(mutant));
+        }
+        worst.into_values().collect()
     }
 
     /// This run with its derived fields filled in: exit code, score, headrooms and suggested tolerances.

@@ -11,7 +11,7 @@ use crate::{Mutant, Outcome, Reason, Run};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tally {
     pub outcomes: BTreeMap<Outcome, usize>,
-    /// Caught or waived ÷ caught, waived, missed or uncovered. Null if there are none of those.
+    /// Caught ÷ caught, missed or uncovered. Null if there are none of those.
     pub share: Option<f64>,
 }
 
@@ -21,8 +21,7 @@ impl Tally {
         for mutant in mutants {
             *tally.outcomes.entry(mutant.outcome).or_default() += 1;
         }
-        let settled = tally.count(Outcome::Caught) + tally.count(Outcome::Waived);
-        tally.share = (tally.judged() > 0).then(|| settled as f64 / tally.judged() as f64);
+        tally.share = (tally.judged() > 0).then(|| tally.count(Outcome::Caught) as f64 / tally.judged() as f64);
         tally
     }
 
@@ -30,14 +29,13 @@ impl Tally {
         self.outcomes.get(&outcome).copied().unwrap_or(0)
     }
 
-    /// How many are faults that a gate had its chance to catch.
+    /// How many are faults that a gate had its chance to catch, and that no waiver excuses.
     pub fn judged(&self) -> usize {
-        [Outcome::Caught, Outcome::Waived, Outcome::Missed, Outcome::Uncovered].map(|o| self.count(o)).iter().sum()
+        [Outcome::Caught, Outcome::Missed, Outcome::Uncovered].map(|o| self.count(o)).iter().sum()
     }
 }
 
-/// The automatic mutants of the gates that count. One that ran under several gates of a device counts once, with
-/// its best outcome.
+/// The automatic mutants of the gates that count, each once, with its worst outcome on any device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Score {
     pub all: Tally,
@@ -51,22 +49,18 @@ pub struct Score {
 impl Score {
     /// `None` if the run has no automatic mutants.
     pub fn of(run: &Run) -> Option<Self> {
-        let mut best = std::collections::HashMap::new();
-        for (gate, mutant) in run.mutants().filter(|(gate, mutant)| gate.counts() && mutant.is_automatic()) {
-            let known: &mut &Mutant = best.entry((run.device_of(gate), &mutant.name)).or_insert(mutant);
-            *known = std::cmp::min_by_key(*known, mutant, |mutant| mutant.outcome);
-        }
+        let automatic: Vec<_> = run.distinct_mutants().into_iter().filter(|mutant| mutant.is_automatic()).collect();
         let mut by_operator = BTreeMap::<_, Vec<_>>::new();
         let mut by_reason = BTreeMap::new();
-        for &mutant in best.values() {
+        for &mutant in &automatic {
             by_operator.entry(mutant.operator.clone().unwrap_or_default()).or_default().push(mutant);
             if let Some(reason) = mutant.reason {
                 *by_reason.entry(reason).or_default() += 1;
             }
         }
-        (!best.is_empty()).then(|| Self {
-            all: Tally::of(best.values().copied()),
-            without_fault: Tally::of(best.values().copied().filter(|mutant| ran_without_fault(mutant))),
+        (!automatic.is_empty()).then(|| Self {
+            all: Tally::of(automatic.iter().copied()),
+            without_fault: Tally::of(automatic.iter().copied().filter(|mutant| ran_without_fault(mutant))),
             by_operator: by_operator.into_iter().map(|(operator, mutants)| (operator, Tally::of(mutants))).collect(),
             by_reason,
         })

@@ -1,6 +1,6 @@
 //! From outcomes to the exit code.
 
-use crate::{Gate, Mutant, Outcome, Run, State, Status};
+use crate::{Gate, Mutant, Outcome, Run, Scope, State, Status, Tally};
 
 /// Ordered from best to worst; where several apply, the worst wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -9,7 +9,7 @@ pub enum Verdict {
     Pass,
     /// A mutant was missed or uncovered, or a gate in a matrix has none.
     Blind,
-    /// A mutant is stale, unviable, not built or not run, or the run did not reach its end.
+    /// A mutant is stale, unviable, not built or not run, or none was tried, or the run did not reach its end.
     Incomplete,
     /// A baseline or a harmless rewrite is red, or a baseline did not run.
     Red,
@@ -63,6 +63,24 @@ impl Run {
             State::Finished if self.gates.is_empty() && self.shard.is_none() => Verdict::Empty,
             State::Finished => Verdict::Pass,
         };
-        self.gates.iter().filter(|gate| gate.counts()).map(Gate::verdict).fold(own, Verdict::max)
+        match self.gates.iter().filter(|gate| gate.counts()).map(Gate::verdict).fold(own, Verdict::max) {
+            Verdict::Pass if self.untried().is_some() => Verdict::Incomplete,
+            verdict => verdict,
+        }
+    }
+
+    /// The mutants that were asked for, if not one of them was tried; or the automatic ones, if none of those was.
+    /// A shard is judged once it is merged.
+    pub fn untried(&self) -> Option<Tally> {
+        let mutants = self.distinct_mutants();
+        let (all, automatic) =
+            (Tally::of(mutants.clone()), Tally::of(mutants.into_iter().filter(|it| it.is_automatic())));
+        let is_untried = |tally: &Tally| !tally.outcomes.keys().any(|outcome| outcome.was_tried());
+        let asks_for_mutants = !all.outcomes.is_empty() || self.gates.iter().any(|gate| gate.scope == Scope::Matrix);
+        match () {
+            () if self.shard.is_some() => None,
+            () if asks_for_mutants && is_untried(&all) => Some(all),
+            () => (automatic.count(Outcome::Unviable) > 0 && is_untried(&automatic)).then_some(automatic),
+        }
     }
 }

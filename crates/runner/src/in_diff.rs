@@ -1,94 +1,117 @@
-//! `--in-diff`: which gates and mutants a change touches.
+//! `--in-diff`: which gates and mutants a change touches. A change that cannot be placed touches them all.
 
-use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::Result;
-use exl3_mutants::{Gate, InnerPath, Mutant, Source, parse_diff};
-use regex::Regex;
+use anyhow::{Result, anyhow};
+use exl3_mutants::{DOUBLING, Gate, Includes, InnerPath, Mutant, changed_paths};
+use regex::bytes::Regex;
 
-use crate::project::Kind;
-use crate::scratch::Survey;
-use crate::{KERNELS, MANIFEST, Project};
+use crate::Project;
+use crate::plan::Planned;
 
-/// Besides the kernels, what lies in these folders of the lab's repository bears on every built-in gate.
-const UNDER_EVERY_GATE: [&str; 6] = ["crates", "engine", "fixtures", "gates", "mutants", "oracle"];
-
-pub(crate) static INCLUDE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r#"(?m)^\s*#\s*include\s*["<](?:\.\.?/)*([^">]+)[">]"#).expect("a fixed pattern"));
+static PROSE: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i)\.(md|rst|adoc)$|(^|/)(licen[cs]e|copying|authors|\.gitignore)$|^docs?/.*\.(png|svg|jpg|txt)$")
+        .expect("a fixed pattern")
+});
+/// A file that holds tests bears on the mutants of other files too.
+static HOLDS_TESTS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"#\[test\]|\bTEST\w*\s*\(|\bdef test|\bint main\s*\(|__main__").expect("a fixed pattern")
+});
 
 pub(crate) struct Touched<'a> {
     project: &'a Project,
-    /// Paths as the diff gives them, which may start above the project.
-    changed: Vec<InnerPath>,
-    files: Vec<String>,
-    known: RefCell<HashMap<String, bool>>,
+    /// The mutated files that have changed, or include one that has.
+    mutated: BTreeSet<InnerPath>,
+    gates: BTreeSet<&'a str>,
 }
 
 impl<'a> Touched<'a> {
-    pub fn new(project: &'a Project, diff: &str) -> Result<Self> {
-        let changed = parse_diff(diff)?.iter().flat_map(|file| file.paths()).collect();
-        let files = match &project.kind {
-            Kind::BuiltIn(built_in) => built_in.kernels.keys().cloned().collect(),
-            Kind::Commands(tree) => {
-                let survey = Survey::of(&tree.root, &project.manifest.exclude)?;
-                survey.entries.iter().map(|entry| entry.path.to_string_lossy().into_owned()).collect()
+    pub fn new(project: &'a Project, diff: &[u8]) -> Result<Self> {
+        let (manifest, source) = (&project.manifest, project.source());
+        let files = project.backend.files(manifest)?;
+        let includes = Includes { source, files: &files };
+        let named = manifest.mutants.iter().flat_map(|mutant| files_of(project, mutant));
+        let automatic = manifest.gates.iter().flat_map(|gate| &gate.auto).map(|target| target.file.clone());
+        let mutated: HashMap<_, _> = BTreeSet::from_iter(named.chain(automatic))
+            .into_iter()
+            .map(|file| (file.clone(), includes.of(&file)))
+            .collect();
+        let tests: Vec<_> = manifest.gates.iter().map(|gate| Tests::of(gate, &includes)).collect();
+
+        let mut touched = Self { project, mutated: BTreeSet::new(), gates: BTreeSet::new() };
+        for meanings in changed_paths(diff, &project.folder).map_err(|why| anyhow!(why))? {
+            let Some(file) = locate(&meanings, &files).or(meanings.first()) else { continue };
+            let including: Vec<_> = mutated.iter().filter(|(_, included)| included.contains(file)).collect();
+            let is_code = !including.is_empty() && !HOLDS_TESTS.is_match(&source.read(file).unwrap_or_default());
+            let is_named = tests.iter().any(|tests| tests.files.contains(file));
+            let is_placed = is_code || PROSE.is_match(file.as_str().as_bytes());
+            for (gate, tests) in manifest.gates.iter().zip(&tests) {
+                let may_use = !is_named || tests.files.is_empty() || tests.mention(file);
+                if tests.files.contains(file) || (!is_placed && may_use) {
+                    touched.gates.insert(&gate.name);
+                }
             }
-        };
-        Ok(Self { project, changed, files, known: RefCell::default() })
+            touched.mutated.extend(including.into_iter().map(|(file, _)| file.clone()));
+        }
+        Ok(touched)
     }
 
     /// Whether the gate itself may have changed, so that all its mutants are in question.
-    pub fn whole_gate(&self, gate: &Gate) -> bool {
-        let mut changed = self.changed.iter().map(|path| Path::new(path.as_str()));
-        match &self.project.kind {
-            Kind::BuiltIn(built_in) => {
-                let own = built_in.gates.iter().filter(|own| own.name == gate.name);
-                let shared = |path: &Path| UNDER_EVERY_GATE.iter().any(|folder| path.starts_with(folder));
-                changed.any(|path| shared(path) && !path.starts_with(KERNELS))
-                    || own.flat_map(|own| &own.files).any(|file| self.reaches_change(file))
-            }
-            Kind::Commands(_) => {
-                changed.any(|path| path.ends_with(MANIFEST))
-                    || self.files.iter().any(|file| is_test_of(gate, file) && self.reaches_change(file))
-            }
-        }
+    pub fn gate(&self, gate: &Gate) -> bool {
+        self.gates.contains(gate.name.as_str())
     }
 
+    /// Whether a change to one of its gates bears on it. That of a built-in gate's kernel file does not, for a
+    /// mutant elsewhere that other gates share.
+    pub fn gates_of(&self, planned: &Planned<'_>) -> bool {
+        planned.gates.iter().any(|gate| self.gate(gate) && gate.files.is_empty())
+            || planned.gates.iter().all(|gate| self.gate(gate))
+    }
+
+    /// A mutant that no longer applies is kept, so that it is reported.
     pub fn mutant(&self, mutant: &Mutant) -> bool {
-        mutant.paths().iter().any(|file| self.reaches_change(file.as_str()))
-    }
-
-    /// Whether the file, or one that it includes however indirectly, has changed. The include path is not known,
-    /// so an `#include` stands for every file whose path ends that way.
-    fn reaches_change(&self, start: &str) -> bool {
-        *self.known.borrow_mut().entry(start.to_owned()).or_insert_with(|| {
-            let (mut pending, mut seen) = (vec![start], HashSet::new());
-            while let Some(file) = pending.pop() {
-                if self.changed.iter().any(|changed| Path::new(changed.as_str()).ends_with(file)) {
-                    return true;
-                }
-                let text = InnerPath::new(file).ok().and_then(|file| self.project.read(&file).ok()).unwrap_or_default();
-                for include in INCLUDE.captures_iter(&String::from_utf8_lossy(&text)) {
-                    let name = &include[1];
-                    let meant =
-                        self.files.iter().filter(|file| file.ends_with(name) && Path::new(file).ends_with(name));
-                    pending.extend(meant.map(String::as_str).filter(|file| seen.insert(*file)));
-                }
-            }
-            false
-        })
+        let files = files_of(self.project, mutant);
+        files.is_empty() || files.iter().any(|file| self.mutated.contains(file))
     }
 }
 
-/// Whether the gate's command names this file, a folder above it, or a program of the same name.
-fn is_test_of(gate: &Gate, file: &str) -> bool {
-    let file = Path::new(file);
-    let mut words = gate.run.iter().flat_map(|line| line.split([' ', ':', '\'', '"', ';'])).map(Path::new);
-    words.any(|word| {
-        let word = word.strip_prefix(".").unwrap_or(word);
-        word.file_name().is_some() && (file.starts_with(word) || word.file_name() == file.file_stem())
+fn files_of(project: &Project, mutant: &Mutant) -> Vec<InnerPath> {
+    mutant.apply(project.source(), DOUBLING).into_iter().flat_map(|patched| patched.files).map(|it| it.file).collect()
+}
+
+/// The file that a diff means. Its paths may start in a folder above the project.
+fn locate<'f>(meanings: &'f [InnerPath], files: &'f [InnerPath]) -> Option<&'f InnerPath> {
+    meanings.iter().find(|meaning| files.contains(meaning)).or_else(|| {
+        let (top, below) = meanings.first()?.as_str().split_once('/')?;
+        let is_above = !files.iter().any(|file| file.as_ref().starts_with(top));
+        files.iter().filter(|file| is_above && Path::new(below).ends_with(file)).max_by_key(|file| file.as_str().len())
     })
+}
+
+/// The files that a gate is known to run, with their headers. A gate that finds its tests by itself has none.
+struct Tests {
+    files: BTreeSet<InnerPath>,
+    text: String,
+}
+
+impl Tests {
+    fn of(gate: &Gate, includes: &Includes<'_>) -> Self {
+        let words = gate.run.iter().flat_map(|line| line.split([' ', ':', '\'', '"', ';', '=', '<'])).map(Path::new);
+        let words: Vec<_> =
+            words.map(|word| word.strip_prefix(".").unwrap_or(word)).filter(|it| it.file_name().is_some()).collect();
+        // The command names the file, a folder above it, or a program of the same name.
+        let is_named =
+            |file: &Path| words.iter().any(|word| file.starts_with(word) || word.file_name() == file.file_stem());
+        let named: Vec<_> = includes.files.iter().filter(|file| is_named(file.as_ref())).collect();
+        let text = named.iter().flat_map(|file| includes.source.read(file).unwrap_or_default()).collect::<Vec<_>>();
+        let files = named.into_iter().chain(&gate.files).flat_map(|file| includes.of(file)).collect();
+        Self { files, text: String::from_utf8_lossy(&text).into_owned() }
+    }
+
+    /// As one that imports, sources or opens the file would.
+    fn mention(&self, file: &InnerPath) -> bool {
+        file.as_ref().file_stem().is_some_and(|stem| self.text.contains(&*stem.to_string_lossy()))
+    }
 }

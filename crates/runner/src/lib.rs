@@ -1,37 +1,39 @@
-//! Internal: plans, scratch copies and worker processes.
+//! Internal: plans, the scheduler, scratch copies and the journal. It knows nothing of the engine.
 //!
-//! A run flows one way, for built-in gates and for a `lab.toml` alike: a [`Project`] and a [`Selection`] make a
-//! plan; a bench patches scratch source and runs the gate on it; the campaign writes the record.
+//! ```text
+//! plan: [(mutant, its gates)] → scheduler ⇄ executor → journal → record
+//!                                           ├ workers:  built-in gates, in worker processes
+//!                                           └ commands: a lab.toml's build and tests
+//! ```
 
 mod automatic;
-mod bench;
-mod campaign;
+mod commands;
 mod device;
-mod floor;
+mod executor;
 mod in_diff;
-mod init;
+mod journal;
 mod listing;
 mod options;
 mod parallel;
 mod plan;
 mod process;
+mod progress;
 mod project;
 pub mod protocol;
+mod scheduler;
 mod scratch;
+mod services;
+mod workers;
 
-pub use campaign::run;
+pub use commands::{MANIFEST, starter};
 pub use device::{DeviceChoice, require_arch};
-pub use init::starter;
 pub use listing::{ListedAutomatic, ListedGate, ListedMutant, Listing};
-pub use options::{DEFAULT_SAMPLE, Options, parse_duration, parse_size};
+pub use options::{Options, parse_duration, parse_size};
 pub use parallel::in_parallel;
-pub use plan::Selection;
-pub use project::{BuiltIn, BuiltInGate, KERNELS, MANIFEST, Project};
+pub use plan::{Plan, Selection};
+pub use progress::{Progress, note};
+pub use project::Project;
+pub use scheduler::{Observer, run};
 pub use scratch::{Removed, clean};
-
-/// A line of progress or a warning, on standard error. Unlike `eprintln!`, it survives a closed pipe.
-pub fn note(line: &str) {
-    use std::io::{IsTerminal, Write};
-    let over_the_bar = if std::io::stderr().is_terminal() { "\r\x1b[K" } else { "" };
-    let _ = writeln!(std::io::stderr(), "{over_the_bar}{line}");
-}
+pub use services::Services;
+pub use workers::{BuiltIn, BuiltInGate};

@@ -26,6 +26,9 @@ pub struct ListedAutomatic {
     pub file: String,
     pub line: usize,
     pub gates: Vec<String>,
+    /// What a waiver gives as `code`.
+    pub fingerprint: String,
+    pub has_lapsed_waiver: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -44,7 +47,7 @@ pub struct ListedMutant {
     pub about: Option<String>,
     pub class: Option<String>,
     pub harmless: bool,
-    pub only_on: Option<&'static str>,
+    pub only_on: Option<DeviceKind>,
     /// Why its patch no longer applies.
     pub stale: Option<String>,
 }
@@ -59,8 +62,8 @@ impl Listing {
             about: mutant.about.clone(),
             class: mutant.class.clone(),
             harmless: mutant.harmless,
-            only_on: mutant.only_on.map(|kind| if kind == DeviceKind::Cpu { "cpu" } else { "cuda" }),
-            stale: mutant.apply(project, DOUBLING).err().map(|stale| stale.0),
+            only_on: mutant.only_on,
+            stale: mutant.apply(project.source(), DOUBLING).err().map(|stale| stale.0),
         };
         let gates = manifest.gates.iter().map(|gate| ListedGate {
             name: gate.name.clone(),
@@ -72,12 +75,16 @@ impl Listing {
         let mentioned = || manifest.gates.iter().flat_map(|gate| gate.mutants.iter().chain(&gate.floor));
         let unlisted = manifest.mutants.iter().filter(|mutant| !mentioned().any(|name| *name == mutant.name));
         let generated = automatic::generate(project, manifest.gates.iter().filter(|_| auto))?;
-        let automatic = generated.candidates.iter().map(|candidate| ListedAutomatic {
-            mutant: listed(&candidate.automatic.mutant),
-            operator: candidate.automatic.mutant.operator.clone(),
-            file: candidate.automatic.file.to_string(),
-            line: candidate.automatic.line,
-            gates: candidate.gates.iter().map(|gate| gate.name.clone()).collect(),
+        let automatic = generated.mutants.iter().filter_map(|planned| {
+            Some(ListedAutomatic {
+                mutant: listed(&planned.mutant),
+                operator: planned.mutant.operator.clone(),
+                file: planned.automatic()?.file.to_string(),
+                line: planned.automatic()?.line,
+                fingerprint: planned.automatic()?.fingerprint.clone(),
+                has_lapsed_waiver: planned.waiver(project).is_some_and(|waiver| waiver.is_err()),
+                gates: planned.gates.iter().map(|gate| gate.name.clone()).collect(),
+            })
         });
         let (gates, unlisted, automatic) = (gates.collect(), unlisted.map(listed).collect(), automatic.collect());
         Ok(Self { gates, unlisted, automatic, skipped: generated.skipped })

@@ -5,9 +5,7 @@ use std::time::Duration;
 
 use exl3_record::{Device, DeviceKind};
 
-use crate::DeviceChoice;
-
-pub const DEFAULT_SAMPLE: usize = 2000;
+use crate::{DeviceChoice, Services};
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -30,16 +28,23 @@ pub struct Options {
     pub memory_limit: Option<u64>,
     pub max_time: Option<Duration>,
     pub resume: bool,
-    /// At most this many automatic mutants are run, chosen by the seed.
-    pub sample: usize,
-    /// After the sweep of the automatic mutants, builds and runs each alone.
-    pub compare_alone: bool,
+    /// The GPU takes its memory from the host's, where no process is charged for it.
+    pub shares_host_memory: bool,
+    /// Where scratch folders are made, but for that of a `lab.toml` which `scratch` names.
+    pub scratch_home: PathBuf,
+    pub services: &'static dyn Services,
     /// The words of the command line, for the record.
     pub command: Vec<String>,
 }
 
 impl Options {
-    pub fn new(choice: DeviceChoice, device: Device, out: PathBuf) -> Self {
+    pub fn new(
+        choice: DeviceChoice,
+        device: Device,
+        out: PathBuf,
+        scratch_home: PathBuf,
+        services: &'static dyn Services,
+    ) -> Self {
         Self {
             choice,
             device,
@@ -53,8 +58,9 @@ impl Options {
             memory_limit: None,
             max_time: None,
             resume: false,
-            sample: DEFAULT_SAMPLE,
-            compare_alone: false,
+            shares_host_memory: false,
+            scratch_home,
+            services,
             command: Vec::new(),
         }
     }
@@ -75,28 +81,18 @@ impl Options {
 
 /// Reads `90`, `90s`, `20m` or `1h30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let part = |part: &str| {
-        let (number, unit) = split_unit(part.trim())?;
-        Some(number * [("", 1.0), ("s", 1.0), ("m", 60.0), ("h", 3600.0)].iter().find(|known| known.0 == unit)?.1)
-    };
-    let seconds: Option<f64> = text.split_inclusive(['h', 'm', 's']).map(part).sum();
-    let seconds = seconds.filter(|seconds| *seconds > 0.0 && *seconds <= 1e8);
-    seconds.map(Duration::from_secs_f64).ok_or_else(|| "expected a time such as 90s, 20m or 1h30m".to_owned())
+    let time = humantime::parse_duration(text).or_else(|_| humantime::parse_duration(&format!("{text}s")));
+    let is_sensible = |time: &Duration| !time.is_zero() && time.as_secs() <= 100_000_000;
+    time.ok().filter(is_sensible).ok_or_else(|| "expected a time such as 90s, 20m or 1h30m".to_owned())
 }
 
 /// Reads `512M` or `8GiB`; the units are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
-    let bytes = split_unit(text).and_then(|(number, unit)| {
-        let unit = unit.trim().to_uppercase();
-        let power = ["K", "M", "G", "T"].iter().position(|known| *known == unit.trim_end_matches(['I', 'B']))?;
-        Some((number * (1024u64 << (10 * power)) as f64) as u64)
-    });
-    bytes.filter(|bytes| *bytes > 0).ok_or_else(|| "expected a size such as 512M or 8G".to_owned())
-}
-
-fn split_unit(text: &str) -> Option<(f64, &str)> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
-    Some((number.parse().ok()?, unit))
+    let size = format!("{}iB", text.trim_end_matches(['i', 'I', 'b', 'B'])).parse::<bytesize::ByteSize>();
+    size.ok()
+        .map(|size| size.0)
+        .filter(|bytes| *bytes > 0)
+        .ok_or_else(|| "expected a size such as 512M or 8G".to_owned())
 }
 
 #[cfg(test)]
@@ -108,7 +104,8 @@ mod tests {
         assert_eq!(parse_duration("1h30m"), Ok(Duration::from_secs(5400)));
         assert_eq!(parse_duration("0.5"), Ok(Duration::from_millis(500)));
         assert_eq!(parse_size("1.5GiB"), Ok(3 << 29));
-        for bad in ["", "0", "-1", "10ms", "soon", "1e99", "3d"] {
+        assert_eq!(parse_size("100m"), Ok(100 << 20));
+        for bad in ["", "0", "-1", "10x", "soon", "1e99", "9y"] {
             assert!(parse_duration(bad).is_err() && parse_size(bad).is_err(), "{bad}");
         }
     }

@@ -1,16 +1,16 @@
-//! From what the user asked for to the gates and mutants that will run.
+//! From what the user asked for to one list of mutants, each with its gates.
 
 use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use exl3_mutants::{Gate, Mutant, Waiver, auto, unknown_name};
-use exl3_record::{Scope, Shard, Skipped};
+use exl3_mutants::auto::{self, Automatic};
+use exl3_mutants::{Gate, Mutant, Waiver, unknown_name};
+use exl3_record::{Sample, Scope, Shard, Skipped};
 
-use crate::automatic::{self, Candidate};
 use crate::in_diff::Touched;
-use crate::{Options, Project, note};
+use crate::{Project, automatic, note};
 
 /// What `lab gate` or `lab matrix` asks for.
 #[derive(Clone, Debug)]
@@ -30,111 +30,129 @@ pub enum Selection {
     },
 }
 
-pub(crate) struct Plan<'a> {
-    pub scope: Scope,
-    pub shard: Option<Shard>,
-    pub gates: Vec<PlannedGate<'a>>,
-    /// The automatic mutants of the built-in kernels. Those of a `lab.toml` end up among its gates' mutants.
-    pub swept: Vec<Candidate<'a>>,
-    pub skipped: Vec<Skipped>,
+pub struct Plan<'a> {
+    pub(crate) project: &'a Project,
+    pub(crate) scope: Scope,
+    pub(crate) gates: Vec<PlannedGate<'a>>,
+    /// The named ones first.
+    pub(crate) mutants: Vec<Planned<'a>>,
+    pub(crate) sample: Option<Sample>,
+    /// With a digest of the plan before it was split.
+    pub(crate) shard: Option<(Shard, String)>,
+    pub(crate) skipped: Vec<Skipped>,
 }
 
 pub(crate) struct PlannedGate<'a> {
     pub gate: &'a Gate,
-    pub mutants: Vec<PlannedMutant>,
     /// The mutant to bisect on.
     pub floor: Option<&'a Mutant>,
     /// How many faulty mutants it has before a shard or a diff selects among them.
     pub available: usize,
 }
 
-pub(crate) struct PlannedMutant {
+/// A mutant, which is caught if any of its gates catches it. Every gate that lists a named mutant must catch it, so
+/// that one is planned once for each.
+#[derive(Clone)]
+pub(crate) struct Planned<'a> {
     pub mutant: Mutant,
-    /// The file of a one-off patch.
-    pub patch: Option<PathBuf>,
+    /// Never empty.
+    pub gates: Vec<&'a Gate>,
+    pub origin: Origin,
+}
+
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Named,
+    Patch(PathBuf),
+    Automatic(Box<Automatic>),
+}
+
+impl<'a> Planned<'a> {
+    pub fn named(mutant: &Mutant, gate: &'a Gate) -> Self {
+        Self { mutant: mutant.clone(), gates: vec![gate], origin: Origin::Named }
+    }
+
+    pub fn automatic(&self) -> Option<&Automatic> {
+        if let Origin::Automatic(automatic) = &self.origin { Some(automatic) } else { None }
+    }
+
+    pub fn has_gate(&self, gate: &Gate) -> bool {
+        self.gates.iter().any(|own| own.name == gate.name)
+    }
+
+    /// Its waiver, as an error if that has lapsed.
+    pub fn waiver<'p>(&self, project: &'p Project) -> Option<Result<&'p Waiver, &'p Waiver>> {
+        let waiver = self.gates.iter().find_map(|gate| project.manifest.waiver(&gate.name, &self.mutant.name))?;
+        let has_lapsed = waiver.code.as_ref().zip(self.automatic()).is_some_and(|(code, it)| *code != it.fingerprint);
+        Some(if has_lapsed { Err(waiver) } else { Ok(waiver) })
+    }
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(project: &'a Project, selection: &Selection, options: &Options) -> Result<Self> {
+    /// At most `sample` automatic mutants are taken, chosen by the seed.
+    pub fn new(project: &'a Project, selection: &Selection, sample: Option<usize>, seed: u64) -> Result<Self> {
         check_waivers(project)?;
-        let mut plan =
-            Self { scope: Scope::Gate, shard: None, gates: Vec::new(), swept: Vec::new(), skipped: Vec::new() };
+        let (gates, mutants, skipped) = Default::default();
+        let mut plan = Self { project, scope: Scope::Gate, gates, mutants, sample: None, shard: None, skipped };
         match selection {
             Selection::Gate { name, mutate, patches, floor } => {
-                plan.add_gate(project, project.gate(name)?, mutate, patches, *floor)?;
-                plan.keep_sample(options);
+                plan.add_gate(project.gate(name)?, mutate, patches, *floor)?;
+                plan.keep_sample(sample, seed);
             }
             Selection::Matrix { auto, floor, shard, in_diff } => {
-                (plan.scope, plan.shard) = (Scope::Matrix, *shard);
-                plan.add_every_gate(project, *auto, *floor)?;
-                if let Some(diff) = in_diff {
-                    plan.keep_touched(project, diff)?;
-                }
-                plan.keep_sample(options);
-                if let Some(shard) = shard {
-                    plan.keep_shard(*shard);
-                }
+                plan.scope = Scope::Matrix;
+                plan.add_every_gate(*auto, *floor)?;
+                in_diff.as_deref().map_or(Ok(()), |diff| plan.keep_touched(diff))?;
+                plan.keep_sample(sample, seed);
+                shard.iter().for_each(|shard| plan.keep_shard(*shard));
             }
-        }
-        if project.tree().is_some() {
-            plan.hand_out_automatic();
         }
         Ok(plan)
     }
 
-    fn add_gate(
-        &mut self,
-        project: &'a Project,
-        gate: &'a Gate,
-        mutate: &[String],
-        patches: &[PathBuf],
-        floor: bool,
-    ) -> Result<()> {
-        let mut mutants = Vec::new();
+    fn add_gate(&mut self, gate: &'a Gate, mutate: &[String], patches: &[PathBuf], floor: bool) -> Result<()> {
+        let project = self.project;
         for word in mutate {
-            let (chosen, generated): (Vec<_>, _) = match (word.as_str(), project.manifest.mutant(word)) {
-                ("all", _) => (project.mutants_of(gate).cloned().collect(), Vec::new()),
-                ("auto", _) => (Vec::new(), self.automatic(project, [gate])?),
-                (_, Some(named)) => (vec![named.clone()], Vec::new()),
-                (_, None) => (Vec::new(), vec![automatic_by_name(project, gate, word)?]),
+            let chosen = match (word.as_str(), project.manifest.mutant(word)) {
+                ("all", _) => project.mutants_of(gate).map(|mutant| Planned::named(mutant, gate)).collect(),
+                ("auto", _) => self.automatic([gate])?,
+                (_, Some(named)) => vec![Planned::named(named, gate)],
+                (_, None) => vec![automatic_by_name(project, gate, word)?],
             };
-            let (kind, count) = (if word == "auto" { "automatic" } else { "named" }, chosen.len() + generated.len());
-            ensure!(count > 0, "--mutate {word} selects nothing: gate `{}` has no {kind} mutants", gate.name);
-            self.swept.extend(generated);
-            mutants.extend(chosen.into_iter().map(|mutant| PlannedMutant { mutant, patch: None }));
+            let kind = if word == "auto" { "automatic" } else { "named" };
+            ensure!(!chosen.is_empty(), "--mutate {word} selects nothing: gate `{}` has no {kind} mutants", gate.name);
+            self.mutants.extend(chosen);
         }
         for file in patches {
-            mutants.push(PlannedMutant { mutant: one_off(file)?, patch: Some(file.clone()) });
+            let mutant = Mutant::from_diff(file.to_string_lossy(), &read_diff(file)?, &project.folder);
+            let mutant = mutant.map_err(|why| anyhow!("{}: {why}", file.display()))?;
+            self.mutants.push(Planned { mutant, gates: vec![gate], origin: Origin::Patch(file.clone()) });
         }
         let mut seen = HashSet::new();
-        mutants.retain(|planned| seen.insert(planned.mutant.name.clone()));
-        self.swept.retain(|candidate| seen.insert(candidate.name().to_owned()));
-        let chosen = || mutants.iter().filter_map(|planned| project.manifest.mutant(&planned.mutant.name));
-        let bisected = project.manifest.floor_mutant(gate).or_else(|| chosen().find(|mutant| mutant.has_eps()));
-        if floor && bisected.is_none() {
-            bail!(
-                "--floor needs a mutant that holds {{eps}}, and gate `{}` has none; name one with `floor`",
-                gate.name
-            );
-        }
+        self.mutants.retain(|planned| seen.insert(planned.mutant.name.clone()));
+        let mut chosen = self.mutants.iter().filter_map(|planned| project.manifest.mutant(&planned.mutant.name));
+        let bisected = project.manifest.floor_mutant(gate).or_else(|| chosen.find(|mutant| mutant.has_eps()));
+        ensure!(
+            !floor || bisected.is_some(),
+            "--floor needs a mutant that holds {{eps}}, and gate `{}` has none; name one with `floor`",
+            gate.name
+        );
         let available = project.mutants_of(gate).filter(|mutant| !mutant.harmless).count();
-        self.gates.push(PlannedGate { gate, mutants, floor: bisected.filter(|_| floor), available });
+        self.gates.push(PlannedGate { gate, floor: bisected.filter(|_| floor), available });
         Ok(())
     }
 
-    fn add_every_gate(&mut self, project: &'a Project, auto: bool, floor: bool) -> Result<()> {
-        ensure!(!project.manifest.gates.is_empty(), "there are no gates to run; add a [gates.NAME] table");
-        if auto {
-            self.swept = self.automatic(project, automatic::gates_of_a_matrix(project))?;
-            ensure!(!self.swept.is_empty(), "--auto selects nothing: no gate has automatic mutants");
-        }
-        for gate in &project.manifest.gates {
-            let mutants: Vec<_> = project.mutants_of(gate).cloned().collect();
-            let automatic = self.swept.iter().filter(|candidate| candidate.has_gate(&gate.name)).count();
+    fn add_every_gate(&mut self, auto: bool, floor: bool) -> Result<()> {
+        let (project, gates) = (self.project, &self.project.manifest.gates);
+        ensure!(!gates.is_empty(), "there are no gates to run; add a [gates.NAME] table");
+        self.mutants = self.automatic(gates.iter().filter(|gate| auto && !gate.control && !gate.whole_model))?;
+        ensure!(!auto || !self.mutants.is_empty(), "--auto selects nothing: no gate has automatic mutants");
+        for gate in gates {
+            self.mutants.extend(project.mutants_of(gate).map(|mutant| Planned::named(mutant, gate)));
+            let available = self.mutants.iter().filter(|it| it.has_gate(gate) && !it.mutant.harmless).count();
             self.gates.push(PlannedGate {
                 gate,
-                available: mutants.iter().filter(|mutant| !mutant.harmless).count() + automatic,
-                mutants: mutants.into_iter().map(|mutant| PlannedMutant { mutant, patch: None }).collect(),
+                available,
                 floor: project.manifest.floor_mutant(gate).filter(|_| floor),
             });
         }
@@ -143,50 +161,29 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn automatic(
-        &mut self,
-        project: &Project,
-        gates: impl IntoIterator<Item = &'a Gate>,
-    ) -> Result<Vec<Candidate<'a>>> {
-        let generated = automatic::generate(project, gates)?;
+    fn automatic(&mut self, gates: impl IntoIterator<Item = &'a Gate>) -> Result<Vec<Planned<'a>>> {
+        let generated = automatic::generate(self.project, gates)?;
         self.skipped = generated.skipped;
-        Ok(generated.candidates)
+        Ok(generated.mutants)
     }
 
     /// Also shuffles them, so that a run that is stopped has seen a fair sample too.
-    fn keep_sample(&mut self, options: &Options) {
-        if self.swept.len() > options.sample {
-            note(&format!(
-                "Taking {} of {} automatic mutants; --sample N takes more",
-                options.sample,
-                self.swept.len()
-            ));
+    fn keep_sample(&mut self, size: Option<usize>, seed: u64) {
+        let mut automatic: Vec<_> = self.mutants.extract_if(.., |planned| planned.automatic().is_some()).collect();
+        self.sample = size.map(|taken| Sample { taken, of: automatic.len() }).filter(|it| it.taken < it.of);
+        if let Some(Sample { taken, of }) = self.sample {
+            note(&format!("Taking a sample: {taken} of {of} automatic mutants"));
         }
-        auto::sample(&mut self.swept, options.sample, options.seed, Candidate::name);
+        auto::sample(&mut automatic, size.unwrap_or(usize::MAX), seed, |planned| &planned.mutant.name);
+        self.mutants.extend(automatic);
     }
 
-    /// A user's build holds one mutant at a time, so each gate runs its own, file by file.
-    fn hand_out_automatic(&mut self) {
-        let mut candidates = std::mem::take(&mut self.swept);
-        candidates.sort_by_key(|candidate| (candidate.automatic.file.clone(), candidate.automatic.line));
-        for planned in &mut self.gates {
-            let own = candidates.iter().filter(|candidate| candidate.has_gate(&planned.gate.name));
-            planned.mutants.extend(own.map(|it| PlannedMutant { mutant: it.automatic.mutant.clone(), patch: None }));
-        }
-    }
-
-    fn keep_touched(&mut self, project: &Project, diff: &Path) -> Result<()> {
-        let touched = Touched::new(project, &read_diff(diff)?).with_context(|| diff.display().to_string())?;
-        self.swept.retain(|candidate| {
-            touched.mutant(&candidate.automatic.mutant) || candidate.gates.iter().all(|gate| touched.whole_gate(gate))
-        });
+    fn keep_touched(&mut self, diff: &Path) -> Result<()> {
+        let touched = Touched::new(self.project, &read_diff(diff)?).with_context(|| diff.display().to_string())?;
+        self.mutants.retain(|planned| touched.mutant(&planned.mutant) || touched.gates_of(planned));
         self.gates.retain_mut(|planned| {
-            if touched.whole_gate(planned.gate) {
-                return true;
-            }
-            planned.mutants.retain(|planned| touched.mutant(&planned.mutant));
-            planned.floor = planned.floor.filter(|mutant| touched.mutant(mutant));
-            !planned.mutants.is_empty() || planned.floor.is_some() || is_needed(&self.swept, planned.gate)
+            planned.floor = planned.floor.filter(|mutant| touched.gate(planned.gate) || touched.mutant(mutant));
+            touched.gate(planned.gate) || planned.floor.is_some() || is_needed(&self.mutants, planned.gate)
         });
         ensure!(!self.gates.is_empty(), "--in-diff selects nothing: {} touches no gate or mutant", diff.display());
         Ok(())
@@ -194,41 +191,37 @@ impl<'a> Plan<'a> {
 
     /// Deals out the mutants in turn, and then the floors and the gates that have no mutant.
     fn keep_shard(&mut self, shard: Shard) {
+        let gates = Vec::from_iter(self.gates.iter().map(|it| (&it.gate.name, it.floor.is_some())));
+        let mutants = Vec::from_iter(self.mutants.iter().map(|it| (&it.mutant.name, &it.gates[0].name)));
+        self.shard = Some((shard, blake3::hash(format!("{gates:?} {mutants:?}").as_bytes()).to_string()));
         let mut turns = (0..shard.count).cycle().map(|turn| turn == shard.index);
         let mut ours = || turns.next().unwrap_or_default();
-        let bare: Vec<_> = self.gates.iter().map(|planned| planned.mutants.is_empty()).collect();
-        self.gates.iter_mut().for_each(|planned| planned.mutants.retain(|_| ours()));
-        self.swept.retain(|_| ours());
-        let mut bare = bare.into_iter();
+        let mut bare = Vec::from_iter(self.gates.iter().map(|it| !is_needed(&self.mutants, it.gate))).into_iter();
+        self.mutants.retain(|_| ours());
         self.gates.retain_mut(|planned| {
             let has_more = (bare.next() == Some(true) || planned.floor.is_some()) && ours();
             planned.floor = planned.floor.filter(|_| has_more);
-            has_more || !planned.mutants.is_empty() || is_needed(&self.swept, planned.gate)
+            has_more || is_needed(&self.mutants, planned.gate)
         });
     }
 }
 
-fn is_needed(candidates: &[Candidate<'_>], gate: &Gate) -> bool {
-    candidates.iter().any(|candidate| candidate.has_gate(&gate.name))
+fn is_needed(mutants: &[Planned<'_>], gate: &Gate) -> bool {
+    mutants.iter().any(|planned| planned.has_gate(gate))
 }
 
-fn automatic_by_name<'a>(project: &Project, gate: &'a Gate, name: &str) -> Result<Candidate<'a>> {
-    let generated = automatic::generate(project, [gate])?.candidates;
-    let named = project.manifest.mutants.iter().map(|mutant| mutant.name.as_str());
-    let known = named.chain(generated.iter().map(Candidate::name)).chain(["all", "auto"]);
-    let found = generated.iter().find(|candidate| candidate.name() == name).cloned();
+fn automatic_by_name<'a>(project: &Project, gate: &'a Gate, name: &str) -> Result<Planned<'a>> {
+    let generated = automatic::generate(project, [gate])?.mutants;
+    let all = project.manifest.mutants.iter().chain(generated.iter().map(|planned| &planned.mutant));
+    let known = all.map(|mutant| mutant.name.as_str()).chain(["all", "auto"]);
+    let found = generated.iter().find(|planned| planned.mutant.name == name).cloned();
     found.ok_or_else(|| anyhow!(unknown_name("mutant", name, known)))
 }
 
-fn one_off(file: &Path) -> Result<Mutant> {
-    Mutant::from_diff(file.to_string_lossy(), &read_diff(file)?).map_err(|why| anyhow!("{}: {why}", file.display()))
-}
-
 /// `-` is standard input.
-fn read_diff(file: &Path) -> Result<String> {
+fn read_diff(file: &Path) -> Result<Vec<u8>> {
     let path = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
-    let bytes = fs::read(path).with_context(|| format!("cannot read {}", file.display()))?;
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    fs::read(path).with_context(|| format!("cannot read {}", file.display()))
 }
 
 /// A waiver that matches nothing would hide the day when it does.
@@ -238,9 +231,9 @@ pub(crate) fn check_waivers(project: &Project) -> Result<()> {
     let applies = |waiver: &Waiver, gate: &Gate| waiver.gate.as_ref().is_none_or(|own| *own == gate.name);
     unmatched.retain(|it| !gates.iter().any(|gate| applies(it, gate) && gate.mutants.contains(&it.mutant)));
     if !unmatched.is_empty() {
-        for candidate in automatic::generate(project, gates)?.candidates {
+        for planned in automatic::generate(project, gates)?.mutants {
             unmatched
-                .retain(|it| it.mutant != candidate.name() || !candidate.gates.iter().any(|gate| applies(it, gate)));
+                .retain(|it| it.mutant != planned.mutant.name || !planned.gates.iter().any(|gate| applies(it, gate)));
         }
     }
     let Some(waiver) = unmatched.first() else { return Ok(()) };

@@ -1,6 +1,6 @@
 //! What the runner and a worker say to each other.
 //!
-//! A worker reads one [`Request`] from standard input and writes [`Event`]s to standard output, one to a line and
+//! A worker reads one [`Request`] from standard input and writes [`Message`]s to standard output, one to a line and
 //! each at once, so that a crash or a hang leaves what was measured and which case was running. Whatever else it
 //! prints goes to the log.
 
@@ -27,7 +27,7 @@ pub struct Request {
     /// The cases to run, in this order. `None` is all of them, in the gate's order.
     pub cases: Option<Vec<String>>,
     pub stop_at_red: bool,
-    /// For kernel source that holds many variants: the one to run. Variant 0 reports [`Event::Reached`].
+    /// For kernel source that holds many variants: the one to run. Variant 0 reports [`Message::Reached`].
     pub variant: Option<u16>,
     /// The processor time that a case may use before the worker ends itself.
     pub processor_seconds: Option<f64>,
@@ -37,9 +37,9 @@ pub struct Request {
     pub oracle_cache: Option<PathBuf>,
 }
 
-/// A kernel, with a hash of its compiled code that does not depend on where the source lies.
+/// A kernel or an artifact, with a hash of its compiled code that does not depend on where the source lies.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Kernel {
+pub struct CodeHash {
     pub name: String,
     pub code_hash: String,
 }
@@ -53,12 +53,14 @@ pub struct Reached {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Event {
+pub enum Message {
     /// The device that the worker opened.
     Device(Device),
     CaseStarted(String),
-    /// Kernels launched since the last such event, one that faulted included. Repeats do no harm.
-    Launched(Vec<Kernel>),
+    /// Sent again and again while a compiler runs, so that a slow build is not taken for a hang.
+    Compiling,
+    /// Kernels launched since the last such message, one that faulted included. Repeats do no harm.
+    Launched(Vec<CodeHash>),
     /// Of the case that is about to be reported.
     Reached(Reached),
     /// Its name is the one that was started, and one that [`Request::cases`] may ask for.
@@ -71,8 +73,8 @@ pub enum Event {
     Done,
 }
 
-impl Event {
-    /// Writes the event on a line of its own, whatever a kernel has printed before it.
+impl Message {
+    /// Writes the message on a line of its own, whatever a kernel has printed before it.
     pub fn send(&self, to: &mut dyn Write) -> io::Result<()> {
         to.write_all(format!("\n{}\n", serde_json::to_string(self)?).as_bytes())?;
         to.flush()

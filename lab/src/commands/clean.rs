@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde_json::json;
 
 use crate::cli::Shared;
+use crate::gate_run::scratch_home;
 use crate::output::Output;
 
 /// Remove the project's scratch copy, and what killed runs left
@@ -19,7 +20,12 @@ pub struct Args {
 }
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
-    let removed = exl3_runner::clean(shared.dir.as_deref(), args.scratch.as_deref(), args.all)?;
+    let removed = exl3_runner::clean(
+        shared.dir.as_deref(),
+        args.scratch.as_deref(),
+        args.all,
+        &scratch_home(args.scratch.as_deref())?,
+    )?;
     let lines = removed.iter().map(|one| format!("Removed {} ({} MiB)\n", one.folder, one.bytes.div_ceil(1 << 20)));
     let text = if removed.is_empty() { "Nothing to remove.".to_owned() } else { lines.collect() };
     Ok(Output::new(text, json!({ "removed": removed })))

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use exl3_runner::Selection;
 
 use crate::cli::Shared;
+use crate::gate_run::{self, RunOptions};
 use crate::output::Output;
-use crate::trial::{self, RunOptions};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,5 +35,5 @@ pub struct Args {
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let selection = Selection::Gate { name: args.gate, mutate: args.mutate, patches: args.patch, floor: args.floor };
-    trial::run(&selection, args.options, shared)
+    gate_run::run(&selection, args.options, shared)
 }

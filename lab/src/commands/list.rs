@@ -4,8 +4,8 @@ use exl3_record::Verdict;
 use exl3_runner::{ListedMutant, Listing};
 
 use crate::cli::Shared;
+use crate::gate_run;
 use crate::output::Output;
-use crate::trial;
 
 /// Show the gates and their mutants; fail if a patch no longer matches
 #[derive(clap::Args)]
@@ -16,7 +16,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
-    let listing = Listing::of(&trial::project(shared)?, args.auto)?;
+    let listing = Listing::of(&gate_run::project(shared)?, args.auto)?;
     let mut lines = Vec::new();
     for gate in &listing.gates {
         let control = if gate.control { " (control)" } else { "" };

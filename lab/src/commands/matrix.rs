@@ -6,8 +6,8 @@ use exl3_record::Shard;
 use exl3_runner::Selection;
 
 use crate::cli::Shared;
+use crate::gate_run::{self, RunOptions};
 use crate::output::Output;
-use crate::trial::{self, RunOptions};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,5 +37,5 @@ pub struct Args {
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let selection = Selection::Matrix { auto: args.auto, floor: args.floor, shard: args.shard, in_diff: args.in_diff };
-    trial::run(&selection, args.options, shared)
+    gate_run::run(&selection, args.options, shared)
 }

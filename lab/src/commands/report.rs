@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
-use exl3_reports::{Report, read_run};
-use exl3_runner::KERNELS;
+use exl3_reports::{Report, RunFolder, read_run};
 
+use crate::built_in::KERNELS;
 use crate::cli::Shared;
+use crate::gate_run;
 use crate::output::Output;
-use crate::trial;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -28,7 +28,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
-    let folder = trial::run_folder(shared);
+    let folder = gate_run::run_folder(shared);
     let record_in = |path: &Path| path.join("run.json").canonicalize().or_else(|_| path.canonicalize()).ok();
     let mut kept = args.runs.iter().filter(|_| args.runs.len() > 1).chain(&args.compare);
     let overwrites = record_in(&folder).is_some_and(|target| kept.any(|run| record_in(run).as_ref() == Some(&target)));
@@ -38,6 +38,6 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let merged = exl3_record::merge(runs.collect::<anyhow::Result<_>>()?)?;
     let sources = if merged.project.is_some() { shared.dir.clone().unwrap_or(".".into()) } else { KERNELS.into() };
     let report = Report::new(merged).compared_with(args.compare.as_deref().map(read_run).transpose()?);
-    report.write_folder(&folder)?;
-    trial::present(&report, &folder, &sources)
+    RunFolder::claim(&folder)?.write(&report)?;
+    gate_run::present(&report, &folder, &sources)
 }

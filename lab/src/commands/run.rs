@@ -9,12 +9,11 @@ use exl3_checkpoint::{Checkpoint, Dtype, Tensor, Weights, write_safetensors};
 use exl3_device::{Device, Options};
 use exl3_engine::cache::PAGE_TOKENS;
 use exl3_engine::{End, Engine, Event, Request, Sampling, Settings, limits};
-use exl3_runner::DeviceChoice;
+use exl3_runner::{DeviceChoice, Progress};
 use serde_json::json;
 
 use crate::built_in;
 use crate::cli::Shared;
-use crate::generation::progress::Progress;
 use crate::generation::prompts::{Prompt, Prompts};
 use crate::generation::text::Tokenizer;
 use crate::output::{Output, note, stream};
@@ -156,14 +155,14 @@ fn by_engine(
     limits::check_fit(&device, &outline, &settings).with_context(|| args.checkpoint.display().to_string())?;
     drop(outline);
     let weights = checkpoint.weights()?;
-    let mut loading = Progress::new("Loading layers");
+    let loading = Progress::of("Loading layers");
     let engine = Engine::from_weights(&device, &weights, &settings, |done, total| loading.show(done, total));
     let mut engine = engine.with_context(|| args.checkpoint.display().to_string())?;
 
     let mut requests: Vec<Request> = prompts.iter().map(|prompt| Request::new(prompt, args.max_tokens)).collect();
     requests.iter_mut().for_each(|request| request.sampling = args.sampling());
     requests[0].wants_logits = args.logits.is_some();
-    let (mut prefill, mut speed, mut clock) = (Progress::new("Reading the prompt"), Speed::default(), Instant::now());
+    let (prefill, mut speed, mut clock) = (Progress::of("Reading the prompt"), Speed::default(), Instant::now());
     let outputs = engine.generate(&requests, |event| match event {
         Event::Token { request, id } => on_token(request, id),
         Event::Prefill { done, total } => {

@@ -1,5 +1,4 @@
-//! What `lab run` puts around the engine: prompts, text and progress.
+//! What `lab run` puts around the engine: prompts and text.
 
-pub mod progress;
 pub mod prompts;
 pub mod text;

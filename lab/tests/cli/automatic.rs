@@ -35,11 +35,11 @@ fn mutants(record: &Value) -> Vec<&Value> {
 #[test]
 fn a_projects_automatic_mutant_is_caught_if_any_gate_catches_it_and_may_be_waived_by_name() {
     let sandbox = Sandbox::with(&[("k.cpp", KERNEL), ("lab.toml", MANIFEST), ("waivers.toml", "")]);
-    sandbox.on_project("matrix --auto").is(2, "missed");
+    sandbox.on_project("matrix --auto").is(2, "uncovered");
     let shorten = |line: &String| format!("{} {}", line.rsplit_once(':').unwrap().0, line.rsplit(' ').next().unwrap());
     let expected = [
         "sum/k.cpp:sum:arithmetic caught",
-        "sum/k.cpp:spare:bitwise missed",
+        "sum/k.cpp:spare:bitwise uncovered",
         "sum/k.cpp:gpu:arithmetic not-run",
         "sum/k.cpp:never:arithmetic equivalent",
         "rest/k.cpp:rest:arithmetic caught",
@@ -50,25 +50,31 @@ fn a_projects_automatic_mutant_is_caught_if_any_gate_catches_it_and_may_be_waive
     let spare = listed["automatic"][2]["name"].as_str().unwrap();
     sandbox.write("project/waivers.toml", &format!("[[waiver]]\nmutant = '{spare}'\nreason = 'nothing calls it'"));
     sandbox.on_project(&format!("gate sum --mutate {spare}")).is(0, "waived");
+    let code = listed["automatic"][2]["fingerprint"].as_str().unwrap();
+    sandbox.write("project/waivers.toml", &format!("{}\ncode = '{code}'", sandbox.read("project/waivers.toml")));
+    sandbox.on_project(&format!("gate sum --mutate {spare}")).is(0, "waived");
+    sandbox.write("project/k.cpp", &KERNEL.replace("{ return a | b;", "{ a++; return a | b;"));
+    sandbox.on_project(&format!("gate sum --mutate {spare}")).is(2, "waivers.toml:2 has lapsed");
     sandbox.write("project/k.cpp", &KERNEL.replace("a | b", "b | a"));
     sandbox.on_project("matrix --auto").is(1, "matches no mutant");
 }
 
 #[test]
-fn the_sweep_agrees_with_building_each_mutant_alone_and_can_be_resumed() {
+fn mutants_behind_switches_have_the_outcomes_of_their_own_builds_and_can_be_resumed() {
     let sandbox = Sandbox::with(&[]);
     let words = "gate sampler --mutate auto --sample 10 --device cpu --json";
-    let swept = sandbox.lab(&format!("{words} --compare-alone"));
-    let agreements = swept.stderr.matches("10 of 10 outcomes are the same").count();
-    assert!(agreements == 2 && !swept.stderr.contains("warning"), "{swept:?}");
+    let swept = sandbox.lab(words);
+    assert!(!swept.stderr.contains("warning"), "{swept:?}");
     let record = swept.json();
-    for outcome in ["caught", "uncovered"] {
-        assert!(
-            mutants(&record).iter().any(|mutant| mutant["outcome"] == outcome),
-            "{:?}",
-            sandbox.outcomes("lab.out")
-        );
+    let mut alone = "gate sampler --device cpu --json -o alone".to_owned();
+    for (index, mutant) in mutants(&record).iter().enumerate() {
+        sandbox.write(&format!("{index}.diff"), mutant["diff"].as_str().unwrap());
+        alone += &format!(" --patch {index}.diff");
     }
+    // A patch that changes no launched kernel is not built, and no waiver names it.
+    let outcomes = |record: &Value| Vec::from_iter(mutants(record).iter().map(|it| it["outcome"] == "caught"));
+    assert_eq!(outcomes(&sandbox.lab(&alone).json()), outcomes(&record));
+    assert!(outcomes(&record).contains(&true) && outcomes(&record).contains(&false));
     let resumed = sandbox.lab(&format!("{words} --resume"));
     assert_eq!(resumed.is(swept.exit, "10 of 10 results still hold").json()["score"], record["score"]);
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::Value;
@@ -113,6 +113,10 @@ impl Ran {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
     }
+}
+
+pub fn signal(name: &str, to: &Child) {
+    Command::new("sh").args(["-c", &format!("kill -{name} {}", to.id())]).status().unwrap();
 }
 
 #[track_caller]

@@ -2,9 +2,9 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
-use std::process::{Child, Command};
+use std::process::Child;
 
-use crate::sandbox::{Ran, Sandbox, all_ended, wait_until};
+use crate::sandbox::{Ran, Sandbox, all_ended, signal, wait_until};
 
 /// A project whose test passes while `value` says "good". `top` and `gate` are further keys.
 fn project(top: &str, gate: &str) -> Sandbox {
@@ -156,7 +156,7 @@ fn after_a_kill_nothing_strays_the_record_opens_and_the_next_run_is_clean() {
 #[test]
 fn ctrl_c_stops_cleanly() {
     let (sandbox, mut lab) = hanging();
-    Command::new("sh").args(["-c", &format!("kill -INT {}", lab.id())]).status().unwrap();
+    signal("INT", &lab);
     assert_eq!(lab.wait().unwrap().code(), Some(5));
     assert!(all_ended(&sandbox.read("ids")));
     assert_eq!(sandbox.read("scratch/tree/value"), "good\n");

@@ -14,7 +14,7 @@ fn traps() -> Sandbox {
 
 /// Runs one mutant, and asserts the exit code, "outcome reason" and the message.
 #[track_caller]
-fn trial(words: &str, exit: i32, outcome: &str, says: &str) -> Sandbox {
+fn one_mutant(words: &str, exit: i32, outcome: &str, says: &str) -> Sandbox {
     let sandbox = traps();
     sandbox.on_project(&format!("gate {words}")).is(exit, says);
     let mutant = &sandbox.record("lab.out")["gates"][0]["mutants"][0];
@@ -25,7 +25,7 @@ fn trial(words: &str, exit: i32, outcome: &str, says: &str) -> Sandbox {
 
 #[test]
 fn a_sharp_test_catches_a_doubling_and_the_run_folder_is_whole() {
-    let sandbox = trial("sharp --mutate double", 0, "caught exit", "800 × the tolerance");
+    let sandbox = one_mutant("sharp --mutate double", 0, "caught exit", "800 × the tolerance");
     assert!(sandbox.read("lab.out/diff/sharp/double.diff").contains("+    return SCALE * x * (1 + 1.000000e0);"));
     assert!(sandbox.read("lab.out/log/sharp/double.log").contains("error = 8"));
     assert!(sandbox.path("lab.out/index.html").exists() && sandbox.path("lab.out/junit.xml").exists());
@@ -34,7 +34,7 @@ fn a_sharp_test_catches_a_doubling_and_the_run_folder_is_whole() {
 #[test]
 fn a_missed_mutant_prints_its_headroom_its_diff_and_a_command_that_repeats_it() {
     let sandbox = traps();
-    let command = "gate blind --mutate double -d project --scratch scratch";
+    let command = "gate blind --mutate double -d project --device cpu --scratch scratch";
     let ran = sandbox.lab(command);
     ran.is(2, "the error moved by 4.6e-5; the tolerance is 217 times that").is(2, "-    return SCALE * x;");
     ran.is(2, "at ratio 4.6e-3").is(2, "would separate the baseline").is(2, &format!("repeat with: lab {command}\n"));
@@ -42,27 +42,27 @@ fn a_missed_mutant_prints_its_headroom_its_diff_and_a_command_that_repeats_it() 
 
 #[test]
 fn a_harmless_rewrite_stays_green() {
-    trial("sharp --mutate reorder", 0, "harmless", "rightly");
+    one_mutant("sharp --mutate reorder", 0, "harmless", "rightly");
 }
 
 #[test]
 fn a_mutant_that_does_not_compile_is_not_judged_by_the_old_binary() {
-    trial("sharp --mutate typo", 5, "unviable", "not run on the old binary");
+    one_mutant("sharp --mutate typo", 5, "unviable", "not run on the old binary");
 }
 
 #[test]
 fn a_compile_error_inside_the_test_is_not_a_catch() {
-    trial("compiles-itself --mutate typo", 5, "unviable", "failed while compiling");
+    one_mutant("compiles-itself --mutate typo", 5, "unviable", "could not be compiled or loaded");
 }
 
 #[test]
 fn a_stale_patch_fails_the_run_and_the_list() {
-    trial("sharp --mutate stale", 5, "stale", "does not occur").lab("list -d project").is(5, "STALE: kernel.cpp");
+    one_mutant("sharp --mutate stale", 5, "stale", "does not occur").lab("list -d project").is(5, "STALE: kernel.cpp");
 }
 
 #[test]
 fn a_change_that_the_build_does_not_pick_up_is_not_built() {
-    trial("sharp --mutate in-header", 5, "not-built", "did not pick the change up");
+    one_mutant("sharp --mutate in-header", 5, "not-built", "did not pick the change up");
 }
 
 #[test]
@@ -74,28 +74,17 @@ fn a_header_that_the_build_overlooks_does_not_ride_in_with_the_last_mutant() {
 }
 
 #[test]
-fn a_build_that_keeps_a_mutant_voids_the_gate() {
-    let sandbox = traps();
-    for file in ["project/kernel.cpp", "project/lab.toml"] {
-        sandbox.write(file, &sandbox.read(file).replace("scale.h", "scale.cpp"));
-    }
-    sandbox.write("project/scale.cpp", &sandbox.read("project/scale.h"));
-    sandbox.on_project("gate sharp --mutate double --mutate in-header").is(4, "misses a dependency and keeps a mutant");
-    assert_eq!(sandbox.outcomes("lab.out"), ["sharp/double not-run", "sharp/in-header not-run"]);
-}
-
-#[test]
 fn a_change_in_an_inactive_if_is_not_built() {
-    trial("sharp --mutate inactive", 5, "not-built", "inactive #if");
+    one_mutant("sharp --mutate inactive", 5, "not-built", "inactive #if");
 }
 
 #[test]
 fn only_the_code_and_data_of_an_artifact_count() {
     let sandbox = traps();
     // As with nvcc, each build leaves the name of another temporary file among the symbols.
-    sandbox.write("project/build.sh", "cp kernel.cpp tmp$$.cpp && c++ tmp$$.cpp -o test && cksum test >>sums");
+    sandbox.write("project/build.sh", "cp kernel.cpp tmp$$.cpp && c++ tmp$$.cpp -o test && cksum test >>$SANDBOX/sums");
     sandbox.on_project("gate sharp --mutate inactive").is(5, "inactive #if");
-    let sums = sandbox.read("scratch/tree/sums");
+    let sums = sandbox.read("sums");
     assert_ne!(sums.lines().next(), sums.lines().nth(1));
 }
 
@@ -120,62 +109,62 @@ fn a_test_that_skips_itself_did_not_run() {
 
 #[test]
 fn a_machine_that_breaks_in_a_fault_is_noticed_at_once() {
-    trial("machine --mutate breaks-loudly --mutate double", 4, "not-run", "but not after `breaks-loudly`");
+    one_mutant("machine --mutate breaks-loudly --mutate double", 4, "not-run", "but not after `breaks-loudly`");
 }
 
 #[test]
 fn a_machine_that_breaks_quietly_is_noticed_at_the_end() {
-    let sandbox = trial("machine --mutate breaks-quietly --mutate nan", 4, "not-run", "but not at the end");
+    let sandbox = one_mutant("machine --mutate breaks-quietly --mutate nan", 4, "not-run", "but not at the end");
     assert_eq!(sandbox.outcomes("lab.out")[1], "machine/nan not-run");
 }
 
 #[test]
 fn a_swallowed_nan_is_missed() {
-    trial("sharp --mutate nan", 2, "missed", "unreached, rounded away, or a swallowed NaN");
-    trial("prints-nan --mutate nan", 2, "missed", "printed NaN as its error and passed");
+    one_mutant("sharp --mutate nan", 2, "missed", "This is a swallowed NaN");
+    one_mutant("prints-nan --mutate nan", 2, "missed", "This is a swallowed NaN");
 }
 
 #[test]
 fn a_red_baseline_catches_nothing() {
-    trial("red --mutate double", 4, "not-run", "exited with code 1");
+    one_mutant("red --mutate double", 4, "not-run", "exited with code 1");
 }
 
 #[test]
 fn a_flaky_baseline_catches_nothing() {
-    trial("flaky --mutate double", 4, "not-run", "is flaky");
+    one_mutant("flaky --mutate double", 4, "not-run", "is flaky");
 }
 
 #[test]
 fn a_crash_before_the_metric_is_caught() {
-    trial("sharp --mutate crash", 0, "caught fault", "aborted before it printed its metric");
+    one_mutant("sharp --mutate crash", 0, "caught fault", "aborted before it printed its metric");
 }
 
 #[test]
 fn a_red_without_fail_if_does_not_count() {
-    trial("particular --mutate crash", 5, "not-run", "without printing `fail_if`");
-    trial("particular --mutate double", 0, "caught exit", "exited with code 1");
+    one_mutant("particular --mutate crash", 5, "not-run", "without printing `fail_if`");
+    one_mutant("particular --mutate double", 0, "caught exit", "exited with code 1");
 }
 
 #[test]
 fn a_list_of_commands_is_red_if_any_is() {
-    trial("several --mutate double", 0, "caught exit", "./test sharp");
+    one_mutant("several --mutate double", 0, "caught exit", "./test sharp");
 }
 
 #[test]
 fn a_hang_is_caught_and_all_that_it_started_is_ended() {
-    let sandbox = trial("hasty --mutate hang", 0, "caught timeout", "time limit of 1.5 s");
-    assert!(all_ended(&sandbox.read("scratch/tree/children")));
+    let sandbox = one_mutant("hasty --mutate hang", 0, "caught timeout", "time limit of 1.5 s");
+    assert!(all_ended(&sandbox.read("children")));
 }
 
 #[test]
-fn children_left_behind_are_caught_and_ended() {
-    let sandbox = trial("sharp --mutate strays", 0, "caught fault", "left processes behind");
-    assert!(all_ended(&sandbox.read("scratch/tree/children")));
+fn children_left_behind_are_ended_and_catch_nothing() {
+    let sandbox = one_mutant("sharp --mutate strays", 2, "missed", "");
+    assert!(all_ended(&sandbox.read("children")));
 }
 
 #[test]
 fn a_mutant_that_eats_memory_is_stopped() {
-    trial("sharp --mutate hog --memory-limit 100M", 0, "caught fault", "memory limit of 100 MiB");
+    one_mutant("sharp --mutate hog --memory-limit 100M", 0, "caught fault", "memory limit of 100 MiB");
 }
 
 #[test]

@@ -1,4 +1,3 @@
 # Red on every second run.
-if [ -e odd ]; then rm odd; exit 1; fi
-touch odd
+mkdir "$SANDBOX/odd" || { rmdir "$SANDBOX/odd"; exit 1; }
 ./test sharp

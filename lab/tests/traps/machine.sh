@@ -1,3 +1,3 @@
 # A test on a machine that a faulty kernel can break, for every later run too.
-[ ! -e broken ] || { echo "the GPU has fallen off the bus"; exit 1; }
+[ ! -e "$SANDBOX/broken" ] || { echo "the GPU has fallen off the bus"; exit 1; }
 ./test sharp

@@ -9,7 +9,7 @@ mod literal;
 mod precision;
 mod sizes;
 mod statements;
-mod syntax;
+pub(crate) mod syntax;
 mod templates;
 mod types;
 mod variants;

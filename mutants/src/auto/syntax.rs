@@ -17,7 +17,7 @@ static NOISE: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// The text with spaces for comments, and for what the grammar does not expect everywhere that it may stand.
-pub(super) fn plain_code(text: &[u8]) -> Option<String> {
+pub(crate) fn plain_code(text: &[u8]) -> Option<String> {
     let mut code = text.to_vec();
     for noise in NOISE.captures_iter(text).filter_map(|found| found.get(1)) {
         code[noise.range()].iter_mut().filter(|byte| !matches!(byte, b'\r' | b'\n')).for_each(|byte| *byte = b' ');
@@ -33,7 +33,7 @@ pub(super) fn parse(code: &str) -> Option<Tree> {
     parser.parse_with_options(&mut |at, _| code.as_bytes().get(at..).unwrap_or_default(), None, Some(options))
 }
 
-pub(super) trait Syntax<'a>: Sized {
+pub(crate) trait Syntax<'a>: Sized {
     fn text(self, code: &str) -> &str;
     fn field(self, name: &str) -> Option<Node<'a>>;
     fn parts(self) -> Vec<Node<'a>>;

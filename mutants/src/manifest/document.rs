@@ -21,20 +21,12 @@ pub(super) struct Document<'a> {
 impl<'a> Document<'a> {
     /// Takes UTF-8, with or without a byte order mark, and UTF-16 with one.
     pub fn decode(file: &'a str, bytes: &[u8]) -> Result<Self, ManifestError> {
-        let wide = |unit: fn([u8; 2]) -> u16| {
-            let units: Vec<_> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
-            String::from_utf16(&units).map_err(|_| 0)
-        };
-        let decoded = match bytes {
-            [0xff, 0xfe, ..] => wide(u16::from_le_bytes),
-            [0xfe, 0xff, ..] => wide(u16::from_be_bytes),
-            _ => str::from_utf8(bytes).map(str::to_owned).map_err(|error| error.valid_up_to()),
-        };
-        let text = decoded.map_err(|at| ManifestError {
-            place: format!("{file}:{}", line_of(bytes, at)),
-            message: "this is not UTF-8; save the file as UTF-8".to_owned(),
-        })?;
-        Ok(Self { file, text: text.trim_start_matches('\u{feff}').replace("\r\n", "\n") })
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let document = Self { file, text: text.replace("\r\n", "\n") };
+        match document.text.find(char::REPLACEMENT_CHARACTER).filter(|_| is_malformed) {
+            Some(at) => Err(document.error(at, "this is not UTF-8; save the file as UTF-8")),
+            None => Ok(document),
+        }
     }
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, ManifestError> {

@@ -8,12 +8,13 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::Duration;
 
+use serde_json::{Map, Value};
 use toml::Spanned;
 
 use self::document::Document;
 pub use self::document::ManifestError;
 pub use self::schema::{AutoTarget, Pattern};
-use self::schema::{GateTable, List, Top, WaiverFile};
+use self::schema::{GateTable, List, Oracle, Top, WaiverFile};
 use crate::{InnerPath, Mutant, unknown_name};
 
 /// Reads a file that lies beside the manifest: a patch, or the waivers.
@@ -27,6 +28,7 @@ pub struct Manifest {
     pub build_timeout: Option<Duration>,
     pub env: BTreeMap<String, String>,
     pub exclude: Vec<String>,
+    pub link: Vec<String>,
     /// In the order written, as are the mutants.
     pub gates: Vec<Gate>,
     pub mutants: Vec<Mutant>,
@@ -39,6 +41,8 @@ pub struct Gate {
     pub name: String,
     pub about: Option<String>,
     pub run: Vec<String>,
+    /// The options of `lab cases`, if `run` is an adapter whose outputs the oracle judges.
+    pub oracle: Option<Map<String, Value>>,
     pub build: Vec<String>,
     pub artifacts: Vec<InnerPath>,
     pub env: BTreeMap<String, String>,
@@ -52,6 +56,10 @@ pub struct Gate {
     pub mutants: Vec<String>,
     pub floor: Option<String>,
     pub auto: Vec<AutoTarget>,
+    /// For a built-in gate, the files that it runs.
+    pub files: Vec<InnerPath>,
+    /// It runs every kernel, and is too slow and too distant from each for the automatic mutants of a matrix.
+    pub whole_model: bool,
 }
 
 /// Leave for one mutant to be missed.
@@ -61,6 +69,8 @@ pub struct Waiver {
     /// `None` is every gate.
     pub gate: Option<String>,
     pub reason: String,
+    /// For an automatic mutant, the fingerprint of the code that the reason rests on. The waiver lapses with it.
+    pub code: Option<String>,
     /// The file and line where it is written.
     pub place: String,
 }
@@ -129,6 +139,7 @@ impl Manifest {
         self.build_timeout = top.build_timeout.map(|seconds| seconds.0);
         self.env = top.env.into_iter().map(|(name, value)| (name.0, value)).collect();
         self.exclude = items(top.exclude);
+        self.link = items(top.link);
         let shared =
             Gate { build: items(top.build), artifacts: items(top.artifacts), env: self.env.clone(), ..Gate::default() };
         for (at, name, table) in as_written(top.gates) {
@@ -201,7 +212,13 @@ impl Manifest {
             if self.waivers.iter().any(|known| known.mutant == mutant && known.gate == table.gate) {
                 return Err(document.error(at, format!("`{mutant}` is waived twice")));
             }
-            self.waivers.push(Waiver { mutant, gate: table.gate, reason: table.reason, place: document.place(at) });
+            self.waivers.push(Waiver {
+                mutant,
+                gate: table.gate,
+                reason: table.reason,
+                code: table.code,
+                place: document.place(at),
+            });
         }
         Ok(())
     }
@@ -214,6 +231,10 @@ fn gate(name: String, table: GateTable, shared: &Gate) -> Gate {
         name,
         about: table.about,
         run: items(table.run),
+        oracle: table.oracle.map(|oracle| match oracle {
+            Oracle::Name(gate) => Map::from_iter([("gate".to_owned(), gate.into())]),
+            Oracle::Table(table) => table,
+        }),
         build: table.build.map_or_else(|| shared.build.clone(), |list| list.0),
         artifacts: table.artifacts.map_or_else(|| shared.artifacts.clone(), |list| list.0),
         env,
@@ -227,6 +248,8 @@ fn gate(name: String, table: GateTable, shared: &Gate) -> Gate {
         mutants: table.mutants.into_iter().map(Spanned::into_inner).collect(),
         floor: table.floor.map(Spanned::into_inner),
         auto: table.auto,
+        files: Vec::new(),
+        whole_model: false,
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) fn mutant(name: &str, table: MutantTable, read: ReadFile<'_>) -> Resu
         }
         (false, Some(patch), None) => {
             let diff = read(&patch).map_err(|error| format!("cannot read {patch}: {error}"))?;
-            Mutant::from_diff(name, &String::from_utf8_lossy(&diff)).map_err(|why| format!("{patch}: {why}"))?
+            Mutant::from_diff(name, &diff, "".as_ref()).map_err(|why| format!("{patch}: {why}"))?
         }
         _ => return Err("it needs exactly one of `find` with `replace`, `append`, `patch` and `edits`".to_owned()),
     };

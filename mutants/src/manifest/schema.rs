@@ -7,6 +7,7 @@ use std::time::Duration;
 use regex::{Regex, RegexBuilder};
 use serde::Deserialize;
 use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use serde_json::{Map, Value};
 use toml::Spanned;
 
 use crate::{DeviceKind, InnerPath};
@@ -22,6 +23,7 @@ pub(super) struct Top {
     #[serde(default)]
     pub env: BTreeMap<EnvName, String>,
     pub exclude: Option<List<String>>,
+    pub link: Option<List<String>>,
     pub waivers: Option<Spanned<InnerPath>>,
     #[serde(default)]
     pub gates: BTreeMap<Spanned<String>, GateTable>,
@@ -34,6 +36,7 @@ pub(super) struct Top {
 pub(super) struct GateTable {
     pub about: Option<String>,
     pub run: Option<List<String>>,
+    pub oracle: Option<Oracle>,
     pub build: Option<List<String>>,
     pub artifacts: Option<List<InnerPath>>,
     #[serde(default)]
@@ -51,6 +54,13 @@ pub(super) struct GateTable {
     pub floor: Option<Spanned<String>>,
     #[serde(default)]
     pub auto: Vec<AutoTarget>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "the name of a built-in gate, or a table with `gate`")]
+pub(super) enum Oracle {
+    Name(String),
+    Table(Map<String, Value>),
 }
 
 #[derive(Deserialize)]
@@ -101,6 +111,7 @@ pub(super) struct WaiverTable {
     pub mutant: Spanned<String>,
     pub gate: Option<String>,
     pub reason: String,
+    pub code: Option<String>,
 }
 
 /// Where automatic mutants are made: a file, or some of its functions.

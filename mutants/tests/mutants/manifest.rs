@@ -73,7 +73,7 @@ fn every_key_is_read_and_gates_override_the_project() {
     assert_eq!((attention.env["A"].as_str(), attention.env["B"].as_str()), ("2", "{scratch}/ext"));
     let double = manifest.mutant("double").unwrap();
     assert_eq!((double.only_on, double.hazard), (Some(DeviceKind::Cuda), Some(Hazard::Faults)));
-    assert_eq!(double.paths()[0].as_str(), "src/moe.cu");
+    assert!(matches!(&double.change, exl3_mutants::Change::Edits(edits) if edits[0].file.as_str() == "src/moe.cu"));
     assert_eq!(manifest.floor_mutant(moe).unwrap().name, "scale");
     assert_eq!(manifest.waiver("moe", "double").unwrap().place, "waivers.toml:2");
     assert!(manifest.waiver("attention", "double").is_none());

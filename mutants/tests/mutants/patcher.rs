@@ -1,4 +1,4 @@
-use exl3_mutants::{DOUBLING, InnerPath, Mutant, parse_diff};
+use exl3_mutants::{DOUBLING, InnerPath, Mutant, changed_paths};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -6,6 +6,10 @@ use crate::{parse, source};
 
 fn mutant(file: &str, keys: &str) -> Mutant {
     parse(&format!("[mutants.m]\nfile = '{file}'\n{keys}"), &[]).unwrap().mutants.remove(0)
+}
+
+fn from_diff(diff: &str) -> Result<Mutant, String> {
+    Mutant::from_diff("m", diff.as_bytes(), "/home/engine/kernels".as_ref())
 }
 
 fn applied(mutant: &Mutant, file: &str, text: &str) -> Result<String, String> {
@@ -59,14 +63,13 @@ fn a_crlf_source_matches_and_stays_crlf() {
         edit("k.cu", "a\r\nb\r\nc\r\n", r#"edits = [{ find = "a\nb", replace = "x\ny" }]"#).unwrap(),
         "x\r\ny\r\nc\r\n"
     );
-    let diff = Mutant::from_diff("m", "--- a/k\n+++ b/k\n@@ -1,2 +1,2 @@\n a\n-b\n+c\n").unwrap();
+    let diff = from_diff("--- a/k\n+++ b/k\n@@ -1,2 +1,2 @@\n a\n-b\n+c\n").unwrap();
     assert_eq!(applied(&diff, "k", "a\r\nb\r\n").unwrap(), "a\r\nc\r\n");
 }
 
 #[test]
 fn a_hunk_that_moved_applies_only_where_it_is_unambiguous() {
-    let diff =
-        Mutant::from_diff("m", "--- k.orig\t2026-01-01\n+++ k\t2026-01-01\n@@ -1,2 +1,2 @@\n a\n-b\n+c\n").unwrap();
+    let diff = from_diff("--- k.orig\t2026-01-01\n+++ k\t2026-01-01\n@@ -1,2 +1,2 @@\n a\n-b\n+c\n").unwrap();
     assert_eq!(applied(&diff, "k", "new\na\nb\n").unwrap(), "new\na\nc\n");
     assert!(applied(&diff, "k", "new\na\nb\na\nb\n").unwrap_err().contains("several places"));
     assert!(applied(&diff, "k", "a\nz\n").unwrap_err().contains("hunk 1 (line 1) does not match"));
@@ -79,18 +82,51 @@ fn diffs_that_leave_the_tree_create_files_or_miscount_are_refused() {
         ("--- /tmp/k\n+++ /tmp/k\n@@ -1 +1 @@\n-a\n+b\n", "leaves the project"),
         ("--- /dev/null\n+++ b/k\n@@ -0,0 +1 @@\n+b\n", "creates"),
         ("--- a/k\n+++ b/k\n@@ -1 +1 @@\n-a\n+b\n+c\n", "as many lines"),
-        ("--- a/k\n+++ b/k\n@@ -1,2 +1,2 @@\n-a\n+b\n", "as many lines"),
+        ("--- a/k\n+++ b/k\n@@ -1,2 +1,2 @@\n-a\n+b\n", "hunk"),
         ("hello", "not a unified diff"),
         ("", "changes no text"),
     ] {
-        assert!(Mutant::from_diff("m", diff).unwrap_err().contains(expected), "{diff}");
+        assert!(from_diff(diff).unwrap_err().contains(expected), "{diff}");
     }
 }
 
 #[test]
 fn names_that_git_quotes_are_read() {
-    let files = parse_diff("--- \"a/k\\303\\251 1.cu\"\n+++ \"b/k\\303\\251 1.cu\"\n@@ -1 +1 @@\n-a\n+b\n").unwrap();
-    assert_eq!(files[0].paths()[0].as_str(), "ké 1.cu");
+    let diff = b"--- \"a/k\\303\\251 1.cu\"\n+++ \"b/k\\303\\251 1.cu\"\n@@ -1 +1 @@\n-a\n+b\n";
+    assert_eq!(changed_paths(diff, "".as_ref()).unwrap()[0][0].as_str(), "ké 1.cu");
+}
+
+#[test]
+fn a_diff_goes_to_the_file_that_it_was_made_from() {
+    let files = source(&[("src/k", "a\n"), ("src/k.new", "a\nb\n"), ("src/k.orig", "a\n"), ("k", "a\n")]);
+    for (old, new) in [
+        ("src/k", "src/k.new"),
+        ("src/k.orig", "src/k"),
+        ("src/k", "/tmp/k"),
+        ("../elsewhere/k", "src/k"),
+        ("a/src/k", "b/src/k"),
+        ("before/src/k", "after/src/k"),
+        ("a/engine/kernels/src/k", "b/engine/kernels/src/k"),
+        ("/home/engine/kernels/src/k", "/tmp/k"),
+    ] {
+        let mutant =
+            from_diff(&format!("--- {old}\t2026-01-01\n+++ {new}\t2026-01-01\n@@ -1 +1,2 @@\n a\n+b\n")).unwrap();
+        assert_eq!(mutant.apply(&files, DOUBLING).unwrap().files[0].file.as_str(), "src/k", "{old} {new}");
+    }
+    let elsewhere = from_diff("--- a/other/k\n+++ b/other/k\n@@ -1 +1 @@\n-a\n+b\n").unwrap();
+    assert!(elsewhere.apply(&files, DOUBLING).unwrap_err().0.contains("other/k: no such file"));
+}
+
+#[test]
+fn a_diff_reads_the_same_coloured_and_in_utf16() {
+    let plain = "diff --git a/k b/k\nindex 1..2 100644\n--- a/k\n+++ b/k\n@@ -1 +1 @@\n-a\n+b\n";
+    let coloured: String = plain.lines().map(|line| format!("\x1b[1;31m{line}\x1b[m\n")).collect();
+    let wide = |text: &str| {
+        format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect()
+    };
+    for saved in [wide(plain), wide(&coloured), coloured.into_bytes()] {
+        assert_eq!(Mutant::from_diff("m", &saved, "".as_ref()), from_diff(plain));
+    }
 }
 
 proptest! {
@@ -101,7 +137,7 @@ proptest! {
         let before = if crlf { before.replace('\n', "\r\n") } else { before };
         let files = source(&[("k", &before)]);
         let patched = mutant("k", &format!("find = 'x'\nreplace = {new:?}")).apply(&files, DOUBLING).unwrap();
-        let again = Mutant::from_diff("m", &patched.diff()).unwrap().apply(&files, DOUBLING).unwrap();
+        let again = from_diff(&patched.diff()).unwrap().apply(&files, DOUBLING).unwrap();
         prop_assert_eq!(again, patched);
     }
 
@@ -117,7 +153,7 @@ proptest! {
     fn a_diff_that_applies_adds_no_more_lines_than_it_holds(
         hunk in "@@ -[0-3](,[0-2])? \\+[0-3](,[0-2])? @@\n([ +é-][ab]\n){0,3}"
     ) {
-        let diff = Mutant::from_diff("m", &format!("--- a/k\n+++ b/k\n{hunk}"));
+        let diff = from_diff(&format!("--- a/k\n+++ b/k\n{hunk}"));
         if let Ok(text) = diff.and_then(|diff| applied(&diff, "k", "a\nb\n")) {
             let body: String = hunk.lines().skip(1).take_while(|line| !line.starts_with('é')).collect();
             prop_assert!(text.lines().count() <= 2 + body.matches('+').count());

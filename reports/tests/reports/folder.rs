@@ -1,8 +1,8 @@
 use std::fs;
 use std::path::Path;
 
-use exl3_record::Mutant;
-use exl3_reports::{Report, read_run, write_record};
+use exl3_record::{Mutant, Run};
+use exl3_reports::{Report, RunFolder, read_run};
 
 use crate::examples::*;
 
@@ -20,18 +20,23 @@ fn files(folder: &Path) -> Vec<String> {
     found
 }
 
+fn write(run: Run, folder: &Path) {
+    RunFolder::claim(folder).unwrap().write(&Report::new(run)).unwrap();
+}
+
 #[test]
 fn a_new_run_replaces_the_old_one_and_nothing_else() {
     let folder = tempfile::tempdir().unwrap();
-    Report::new(mixed()).write_folder(folder.path()).unwrap();
+    write(mixed(), folder.path());
     assert_eq!(read_run(folder.path()).unwrap().to_json(), mixed().to_json());
     fs::write(folder.path().join("log/mine.log"), "keep").unwrap();
 
-    Report::new(main_job()).write_folder(folder.path()).unwrap();
+    write(main_job(), folder.path());
     let expected = [
         "diff/moe-fused/double-intermediate.diff",
         "index.html",
         "junit.xml",
+        "lab-journal.jsonl",
         "log/mine.log",
         "log/moe-fused/baseline.log",
         "log/moe-fused/double-intermediate.log",
@@ -49,7 +54,7 @@ fn no_name_leaves_the_folder_or_takes_the_file_of_another() {
     run.gates[0].name = "../..".into();
     run.gates[0].mutants = names.map(Mutant::new).into();
     let outer = tempfile::tempdir().unwrap();
-    Report::new(run).write_folder(&outer.path().join("a/b/out")).unwrap();
+    write(run, &outer.path().join("a/b/out"));
     let logs: Vec<_> = files(outer.path()).into_iter().filter(|file| file.ends_with(".log")).collect();
     assert_eq!(logs.len(), names.len() + 1);
     assert!(logs.iter().all(|log| log.starts_with("a/b/out/log/_._../")), "{logs:?}");
@@ -63,5 +68,5 @@ fn errors_name_the_file_and_the_cause() {
     assert!(error().starts_with(&format!("cannot read {}: No such file", record.display())));
     fs::write(&record, r#"{"schema": 9}"#).unwrap();
     assert!(error().starts_with(&format!("cannot open {}: it has schema 9", record.display())));
-    assert!(write_record(&record, &main_job()).unwrap_err().to_string().starts_with("cannot write"));
+    assert!(RunFolder::claim(&record).err().unwrap().to_string().starts_with("cannot write"));
 }

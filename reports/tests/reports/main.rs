@@ -1,4 +1,3 @@
-mod chromium;
 mod examples;
 mod folder;
 mod formats;

@@ -66,3 +66,24 @@ fn the_suggested_tolerance_keeps_harmless_rewrites_green() {
     gate.mutants[1].outcome = Outcome::Harmless;
     assert_eq!(gate.separation(), Some(Separation::At(10.0)));
 }
+
+#[test]
+fn advice_comes_from_the_mutant_at_hand() {
+    let mut gate = test(
+        4.0,
+        [passed(25.0), passed(5.0), passed(f64::NAN), passed(0.0), passed(4.0), passed(100.0), failed(400.0)],
+    );
+    gate.mutants[4].diff = "--- a/k\n+++ b/k\n@@ -1 +1 @@\n-out = v;\n+out = v * NAN;\n".into();
+    let nan = Some(Advice::RejectNan);
+    let expected = [
+        Some(Advice::TightenTo(10.0)),
+        Some(Advice::MoveTheComparison),
+        nan,
+        nan,
+        nan,
+        Some(Advice::FailOnTheError),
+        None,
+    ];
+    assert_eq!(Vec::from_iter(gate.mutants.iter().map(|mutant| gate.advice(mutant))), expected);
+    assert_eq!(test(0.0, [passed(100.0)]).separation(), None);
+}

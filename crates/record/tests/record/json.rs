@@ -29,7 +29,12 @@ fn assert_kept(stored: &Value, written: &Value, at: &str) {
 #[test]
 fn the_stored_version_1_record_opens_and_loses_nothing() {
     let written = Run::from_json(VERSION_1).unwrap().to_json();
-    assert_kept(&serde_json::from_str(VERSION_1).unwrap(), &serde_json::from_str(&written).unwrap(), "run");
+    let (mut stored, written): (Value, Value) =
+        (serde_json::from_str(VERSION_1).unwrap(), serde_json::from_str(&written).unwrap());
+    // The score is worked out anew from the mutants, which that release counted once for each device.
+    assert!(stored["score"].as_object().unwrap().keys().all(|key| written["score"].get(key).is_some()));
+    stored.as_object_mut().unwrap().remove("score");
+    assert_kept(&stored, &written, "run");
 }
 
 #[test]

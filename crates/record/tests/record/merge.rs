@@ -123,16 +123,37 @@ fn merging_keeps_what_only_one_run_knows() {
     };
     let both = merged([first.clone(), second.clone()]).unwrap();
     let gates = vec![Gate { baseline: first.gates[0].baseline.clone(), ..second.gates[0].clone() }];
-    assert_eq!(both, Run { seconds: 5.0, gates, ..second });
+    assert_eq!(both, Run { seconds: 5.0, gates, ..second }.concluded());
 }
 
 #[test]
 fn merging_a_matrix_with_a_named_gate_excuses_neither() {
     let control = |name, scope| run([Gate { control: true, scope, ..gate("g", [mutant(name, Missed)]) }]);
     assert_eq!(merged([control("a", Scope::Matrix), control("b", Scope::Gate)]).unwrap().exit_code, 2);
-    assert_eq!(merged([control("a", Scope::Matrix), control("b", Scope::Matrix)]).unwrap().exit_code, 0);
+    assert_eq!(
+        merged([control("a", Scope::Matrix), control("b", Scope::Matrix), run([gate("h", [mutant("c", Caught)])])])
+            .unwrap()
+            .exit_code,
+        0
+    );
     let bare = |scope| run([Gate { scope, ..gate("g", []) }]);
     assert_eq!(merged([bare(Scope::Gate), bare(Scope::Matrix)]).unwrap().exit_code, 2);
+}
+
+#[test]
+fn an_automatic_mutant_is_caught_if_any_gate_of_the_device_catches_it() {
+    let both =
+        merged([run([gate("a", [automatic("m", Missed)])]), run([gate("b", [automatic("m", Caught)])])]).unwrap();
+    assert_eq!(
+        Vec::from_iter(both.mutants().map(|(gate, mutant)| (gate.name.as_str(), mutant.outcome))),
+        [("b", Caught)]
+    );
+}
+
+#[test]
+fn a_merge_of_two_commits_names_both() {
+    let at = |commit: &str, name| Run { commit: Some(commit.into()), ..run([gate(name, [])]) };
+    assert_eq!(merged([at("1a", "a"), at("2b", "b"), at("1a", "c")]).unwrap().commit.unwrap(), "1a + 2b");
 }
 
 proptest! {

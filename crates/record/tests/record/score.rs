@@ -20,17 +20,28 @@ fn the_score_counts_faults_that_a_gate_could_have_caught() {
         mutant("named", Missed),
     ];
     let score = run([gate("g", mutants)]).concluded().score.unwrap();
-    assert_eq!((score.all.judged(), score.all.share, score.all.count(Equivalent)), (8, Some(0.75), 1));
-    assert_eq!((score.without_fault.judged(), score.without_fault.share), (4, Some(0.75)));
-    assert_eq!((score.by_operator["index"].share, score.by_operator["store"].judged()), (Some(0.0), 7));
+    assert_eq!((score.all.judged(), score.all.share, score.all.count(Equivalent)), (6, Some(4.0 / 6.0), 1));
+    assert_eq!((score.without_fault.judged(), score.without_fault.share), (3, Some(2.0 / 3.0)));
+    assert_eq!((score.by_operator["index"].share, score.by_operator["store"].judged()), (Some(0.0), 5));
     assert_eq!(score.by_reason, [(Reason::Numeric, 2), (Reason::Fault, 1), (Reason::Timeout, 1)].into());
 }
 
 #[test]
-fn a_mutant_counts_once_for_each_device() {
-    let on_thor = Gate { device: Some(thor()), ..gate("a", [automatic("m", Missed)]) };
-    let gates = [gate("a", [automatic("m", Missed)]), gate("b", [automatic("m", Caught)]), on_thor];
-    assert_eq!(Score::of(&run(gates)).unwrap().all.outcomes, [(Caught, 1), (Missed, 1)].into());
+fn a_waiver_earns_no_score() {
+    assert_eq!(Tally::of(&[automatic("m", Waived)]).share, None);
+    assert_eq!(Tally::of(&[automatic("m", Waived), automatic("n", Missed)]).share, Some(0.0));
+}
+
+#[test]
+fn a_mutant_counts_once_with_its_worst_outcome_on_any_gate_or_device() {
+    let on_thor =
+        Gate { device: Some(thor()), ..gate("a", [automatic("m", Missed), left_out("race"), mutant("both", Caught)]) };
+    let gates = [
+        gate("a", [automatic("m", Caught), mutant("race", Caught), mutant("both", Caught)]),
+        gate("b", [mutant("both", Caught)]),
+        on_thor,
+    ];
+    assert_eq!(Tally::of(run(gates).distinct_mutants()).outcomes, [(Caught, 2), (Missed, 1)].into());
 }
 
 #[test]

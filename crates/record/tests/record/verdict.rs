@@ -25,6 +25,7 @@ fn what_was_seen_decides_the_outcome() {
         (Seen::NoMatch, [Stale; 4]),
         (Seen::BuildFailed, [Unviable; 4]),
         (Seen::SameCode, [NotBuilt, Equivalent, NotBuilt, Equivalent]),
+        (Seen::Unused, [NotBuilt; 4]),
         (Seen::Unreached, [Uncovered, Uncovered, Uncovered, Waived]),
         (Seen::Ran(case(0.5).into()), [Missed, Missed, Harmless, Waived]),
         (Seen::Ran(case(2.0).into()), [Caught, Caught, FalseAlarm, Caught]),
@@ -61,8 +62,8 @@ fn each_outcome_has_its_exit_code() {
         (NotBuilt, 5, 5),
         (NotRun, 5, 5),
     ] {
-        assert_eq!(exit([gate("g", [mutant("m", outcome)])]), named, "{outcome}");
-        assert_eq!(exit([gate("g", [automatic("m", outcome)])]), generated, "{outcome}");
+        assert_eq!(exit([gate("g", [automatic("n", Caught), mutant("m", outcome)])]), named, "{outcome}");
+        assert_eq!(exit([gate("g", [automatic("n", Caught), automatic("m", outcome)])]), generated, "{outcome}");
     }
 }
 
@@ -82,7 +83,7 @@ fn a_baseline_that_is_red_or_did_not_run_is_exit_four() {
 
 #[test]
 fn being_left_out_excuses_only_not_running() {
-    assert_eq!(exit([gate("g", [left_out("m")])]), 0);
+    assert_eq!(exit([gate("g", [mutant("n", Caught), left_out("m")])]), 0);
     let stale = Mutant { outcome: Stale, ..left_out("m") };
     assert!(!stale.is_left_out());
     assert_eq!(exit([gate("g", [stale])]), 5);
@@ -100,7 +101,10 @@ fn a_gate_with_no_mutant_fails_the_matrix_only() {
     assert_eq!(exit([gate("g", [])]), 2);
     assert_eq!(exit([gate("g", [Mutant { harmless: true, ..mutant("m", Harmless) }])]), 2);
     assert_eq!(exit([Gate { scope: Scope::Gate, ..gate("g", []) }]), 0);
-    assert_eq!(exit([Gate { mutants_available: 3, ..gate("in another shard", []) }]), 0);
+    assert_eq!(
+        exit([gate("g", [mutant("m", Caught)]), Gate { mutants_available: 3, ..gate("in another shard", []) }]),
+        0
+    );
 }
 
 #[test]
@@ -115,4 +119,16 @@ fn a_run_that_did_not_finish_never_passes() {
 fn an_empty_selection_is_exit_one_but_an_empty_shard_passes() {
     assert_eq!(exit([]), 1);
     assert_eq!(Run { shard: Some(Shard { index: 7, count: 8 }), ..run([]) }.verdict(), Verdict::Pass);
+}
+
+#[test]
+fn a_run_passes_only_if_it_tried_a_mutant() {
+    let control = Gate { control: true, ..gate("narrow", [mutant("m", Caught)]) };
+    for untried in [left_out("m"), automatic("m", Unviable), automatic("m", Equivalent)] {
+        assert_eq!(exit([gate("g", [untried.clone()]), control.clone()]), 5, "{untried:?}");
+        let shard = Run { shard: Some(Shard { index: 0, count: 2 }), ..run([gate("g", [untried])]) };
+        assert_eq!(shard.verdict(), Verdict::Pass);
+    }
+    assert_eq!(exit([control]), 5);
+    assert_eq!(exit([gate("g", [mutant("named", Caught), automatic("m", Unviable)])]), 5);
 }

@@ -1,10 +1,10 @@
 //! Runs a command under limits of time and memory, and leaves no process behind.
 
 mod capture;
-mod family;
 mod interrupt;
 mod memory;
 mod processor_time;
+mod tree;
 
 use std::io::{self, PipeReader, Read};
 use std::os::unix::process::ExitStatusExt;
@@ -17,18 +17,20 @@ use anyhow::{Context, Result};
 
 use self::capture::Capture;
 pub(crate) use self::capture::abridged;
-use self::family::Family;
-pub(crate) use self::family::MARK_PREFIX;
 pub(crate) use self::interrupt::{catch_interrupts, interrupted};
 pub(crate) use self::memory::memory_share;
 pub(crate) use self::processor_time::OUT_OF_TIME;
 pub use self::processor_time::{limit_processor_seconds, processor_seconds};
+pub(crate) use self::tree::MARK_PREFIX;
+use self::tree::ProcessTree;
 
 const POLL: Duration = Duration::from_millis(5);
 const CENSUS: Duration = Duration::from_millis(200);
 /// How long a command's children get to follow it out, and its pipes to close.
 const GRACE: Duration = Duration::from_secs(1);
-/// A longer line is not an event.
+/// A longer gap between two polls is time that the lab spent suspended, and does not count.
+const LONGEST_POLL: Duration = Duration::from_millis(500);
+/// A longer line is not a message.
 const LONGEST_LINE: usize = 16 << 20;
 
 /// The run was stopped, by a signal or by `--max-time`. Nothing was learnt of the work in hand.
@@ -48,11 +50,11 @@ impl Deadline {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    /// For a worker, this is the time between two events.
+    /// For a worker, this is the time between two messages.
     pub time: Duration,
-    /// How much longer a worker may take while a compiler runs for it, so that a slow build is not called a hang.
-    pub compiling: Duration,
     pub memory: Option<u64>,
+    /// Counts what the whole machine takes meanwhile, since a GPU's share of it is in no process.
+    pub watches_machine: bool,
     pub deadline: Deadline,
 }
 
@@ -81,32 +83,26 @@ impl fmt::Display for Ending {
 #[derive(Debug)]
 pub(crate) struct Finished {
     pub ending: Ending,
-    /// Standard output and error together, less the lines that were events.
+    /// Standard output and error together, less the lines that were messages.
     pub output: String,
-    /// Some of what it started outlived it, and was ended.
-    pub left_children: bool,
     pub seconds: f64,
 }
 
-/// Is offered each line of standard output, and says whether it was an event.
+/// Is offered each line of standard output, and says whether it was a message.
 pub(crate) type Listener<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
 
 /// Runs the command to its end or to a limit. The error is [`Stopped`] if the run is to stop.
 pub(crate) fn run(mut command: Command, limits: Limits, listener: Option<Listener<'_>>) -> Result<Finished> {
     limits.deadline.check()?;
-    let mut output = Output::attach(&mut command, listener)?;
+    let mut output = Pipes::attach(&mut command, listener)?;
     let program = command.get_program().to_owned();
-    let start = Instant::now();
-    let mut family = Family::spawn(command).with_context(|| format!("cannot start {}", program.display()))?;
-    let ending = watch(&mut family, &mut output, limits)?;
-    let (seconds, ended) = (start.elapsed().as_secs_f64(), Instant::now());
-    let lingering = || matches!(ending, Ending::Exit(_)) && !family.members().is_empty();
-    let mut left_children = lingering();
-    while left_children && ended.elapsed() < GRACE {
+    let mut tree = ProcessTree::spawn(command).with_context(|| format!("cannot start {}", program.display()))?;
+    let (ending, time) = watch(&mut tree, &mut output, limits)?;
+    let ended = Instant::now();
+    while output.open && matches!(ending, Ending::Exit(_)) && ended.elapsed() < GRACE {
         output.receive();
-        left_children = lingering();
     }
-    drop(family);
+    drop(tree);
     let ended = Instant::now();
     while output.open && ended.elapsed() < GRACE {
         output.receive();
@@ -114,42 +110,41 @@ pub(crate) fn run(mut command: Command, limits: Limits, listener: Option<Listene
     // A signal sent to every process of a job reaches the test too, and its death then says nothing.
     Deadline::default().check()?;
     output.capture.push(&output.line);
-    Ok(Finished { ending, output: output.capture.into_text(), left_children, seconds })
+    Ok(Finished { ending, output: output.capture.into_text(), seconds: time.as_secs_f64() })
 }
 
-fn watch(family: &mut Family, output: &mut Output<'_>, limits: Limits) -> Result<Ending> {
-    let (mut since, mut census, mut compiling) = (Instant::now(), Instant::now(), Duration::ZERO);
+/// How the command ended, and how long it ran.
+fn watch(tree: &mut ProcessTree, output: &mut Pipes<'_>, limits: Limits) -> Result<(Ending, Duration)> {
+    let (mut polled, mut census) = (Instant::now(), Instant::now());
+    let (mut time, mut silence) = (Duration::ZERO, Duration::ZERO);
+    let gauge = memory::Gauge::new(limits.memory, limits.watches_machine);
     loop {
         limits.deadline.check()?;
-        if output.receive() {
-            (since, compiling) = (Instant::now(), Duration::ZERO);
-        }
-        if let Some(status) = family.leader_status()? {
-            return Ok(status.code().map_or(Ending::Signal(status.signal().unwrap_or(0)), Ending::Exit));
+        let has_spoken = output.receive();
+        let step = std::mem::replace(&mut polled, Instant::now()).elapsed().min(LONGEST_POLL);
+        (time, silence) = (time + step, if has_spoken { Duration::ZERO } else { silence + step });
+        if let Some(status) = tree.leader_status()? {
+            return Ok((status.code().map_or(Ending::Signal(status.signal().unwrap_or(0)), Ending::Exit), time));
         }
         if census.elapsed() >= CENSUS {
-            let members = family.members();
-            if let Some(limit) = limits.memory.filter(|limit| memory::resident(&members) > *limit) {
-                return Ok(Ending::OverMemory(limit));
-            }
-            if members.len() > 1 {
-                compiling = limits.compiling.min(compiling + census.elapsed());
+            if let Some(limit) = gauge.exceeded(&tree.members()) {
+                return Ok((Ending::OverMemory(limit), time));
             }
             census = Instant::now();
         }
-        if since.elapsed() > limits.time + compiling {
-            return Ok(Ending::TimedOut(limits.time));
+        if silence > limits.time {
+            return Ok((Ending::TimedOut(limits.time), time));
         }
     }
 }
 
 enum Chunk {
     Log(Vec<u8>),
-    Events(Vec<u8>),
+    Messages(Vec<u8>),
 }
 
 /// The reading end of a command's pipes.
-struct Output<'a> {
+struct Pipes<'a> {
     chunks: Receiver<Chunk>,
     open: bool,
     capture: Capture,
@@ -157,14 +152,14 @@ struct Output<'a> {
     listener: Option<Listener<'a>>,
 }
 
-impl<'a> Output<'a> {
+impl<'a> Pipes<'a> {
     fn attach(command: &mut Command, listener: Option<Listener<'a>>) -> io::Result<Self> {
         let (sender, chunks) = mpsc::sync_channel(16);
         let (reader, log) = io::pipe()?;
         if listener.is_some() {
-            let (reader, events) = io::pipe()?;
-            command.stdout(events);
-            forward(reader, sender.clone(), Chunk::Events);
+            let (reader, messages) = io::pipe()?;
+            command.stdout(messages);
+            forward(reader, sender.clone(), Chunk::Messages);
         } else {
             command.stdout(log.try_clone()?);
         }
@@ -173,16 +168,15 @@ impl<'a> Output<'a> {
         Ok(Self { chunks, open: true, capture: Capture::default(), line: Vec::new(), listener })
     }
 
-    /// Waits briefly for output, and says whether an event came.
+    /// Waits briefly for output, and says whether a message came.
     fn receive(&mut self) -> bool {
         match self.chunks.recv_timeout(POLL) {
             Ok(Chunk::Log(bytes)) => self.capture.push(&bytes),
-            Ok(Chunk::Events(bytes)) => return self.offer(&bytes),
+            Ok(Chunk::Messages(bytes)) => return self.offer(&bytes),
             Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => {
-                self.open = false;
-                thread::sleep(POLL / 2);
-            }
+            // The command is most likely about to end.
+            Err(RecvTimeoutError::Disconnected) if self.open => self.open = false,
+            Err(RecvTimeoutError::Disconnected) => thread::sleep(POLL / 5),
         }
         false
     }

@@ -1,221 +1,197 @@
-//! The kept copy of a project. Only what has changed is written, so that builds stay incremental.
+//! The kept copy of a project. Only what has changed is written, so that builds stay incremental, and whatever a
+//! command does to it can be taken back, after a kill too.
 
-use std::collections::BTreeMap;
-use std::ffi::{CString, OsString};
-use std::fs::{self, File, Metadata, Permissions};
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use exl3_mutants::{InnerPath, Patched};
-use serde::{Deserialize, Serialize};
 
 use super::confined::touch;
-use super::survey::Entry;
-use super::{Confined, Scratch, Survey, remove_any, resolved, write_whole};
+use super::index::{Index, Setup};
+use super::inventory::{Entry, is_bulk_data, is_object_code};
+use super::snapshot::{Snapshot, State};
+use super::sources::{Sources, is_side_file};
+use super::{CACHES, Changes, Confined, INDEX, Inventory, STORE, Scratch, Watcher, remove_any};
+use crate::executor::Digests;
 use crate::note;
 use crate::process::Deadline;
-use crate::project::Tree;
 
-const INDEX: &str = "index.json";
-/// Exists while a mutant is in the copy, and holds the text that it replaced.
-const UNDO: &str = "undo.json";
 /// Room for a first build to start, beyond the copy itself.
 const SPARE_BYTES: u64 = 64 << 20;
 
-/// A file as it was last seen. Its content is read again only if the stamp changes.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Seen {
-    stamp: [i64; 3],
-    hash: String,
-}
-
-/// The original and its copy, which differ only if `setup` rewrote the copy. Folders and links have neither.
-type Pair = Option<(Seen, Seen)>;
-
-#[derive(Default, Serialize, Deserialize)]
-struct Index {
-    /// What `setup` was when it last succeeded.
-    setup: Option<String>,
-    /// By [`key`].
-    entries: BTreeMap<String, Pair>,
-}
-
-pub(crate) struct Digests {
-    /// Of everything that was copied.
-    pub whole: String,
-    /// Without what git ignores, and so the same on every machine.
-    pub shared: String,
-}
-
 pub(crate) struct ProjectCopy {
-    /// The top of the copy, canonical.
+    /// The top of the project, and of its copy. Both are canonical.
+    pub original: PathBuf,
     pub root: PathBuf,
-    index: Index,
+    sources: Sources,
+    setup: Setup,
+    /// The side files that a command has opened.
+    read: BTreeSet<PathBuf>,
+    /// It is empty until `setup` has succeeded.
+    snapshot: Snapshot,
+    /// The files that hold a mutant.
+    patched: Vec<PathBuf>,
+    watcher: Watcher,
     scratch: Scratch,
 }
 
 impl ProjectCopy {
-    /// Brings the copy up to date.
-    pub fn open(tree: &Tree, exclude: &[String], scratch: Scratch) -> Result<(Self, Digests)> {
-        let survey = Survey::of(&tree.root, exclude)?;
-        let index = fs::read(scratch.folder.join(INDEX)).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        let root = scratch.folder.join("tree");
-        let index = index.filter(|_| root.is_dir() && !root.is_symlink());
-        let fresh = index.is_none();
-        let mut copy = Self { root, index: index.unwrap_or_default(), scratch };
-        copy.check_space(&survey)?;
-        if fresh {
-            note(&format!("Copying the project to {}", copy.root.display()));
-            for (folder, what) in survey.left_out.iter().filter(|(_, what)| *what != "a cache") {
-                note(&format!("Left out {}: {what}", folder.display()));
-            }
-            remove_any(&copy.root)?;
-            remove_any(&copy.scratch.folder.join(UNDO))?;
-            fs::create_dir(&copy.root)?;
-        }
-        copy.restore()?;
-        let digests = copy.update(tree, &survey, fresh)?;
-        Ok((copy, digests))
-    }
-
-    fn check_space(&self, survey: &Survey) -> Result<()> {
-        let growth = |entry: &Entry| {
-            let known = self.index.entries.get(&key(&entry.path)).and_then(Option::as_ref);
-            entry.metadata.len().saturating_sub(known.map_or(0, |(_, copy)| copy.stamp[0] as u64))
+    /// Brings the copy up to date. It is made anew if `setup` is another, or has read a file that has changed since.
+    pub fn open(original: &Path, inventory: Inventory, setup: Option<String>, scratch: Scratch) -> Result<Self> {
+        let (root, store) = (scratch.tree(), scratch.folder.join(STORE));
+        let earlier = Index::read(&scratch.folder.join(INDEX)).filter(|_| root.is_dir() && !root.is_symlink());
+        let earlier = earlier.unwrap_or_default();
+        check_space(&scratch.folder, original, inventory.entries.iter().filter(|it| !earlier.sources.has(&it.path)))?;
+        let sources = Sources::of(original, &inventory, &earlier.sources)?;
+        let changed = sources.changed_since(&earlier.sources);
+        let was_read = |path: &PathBuf| {
+            let is_listed = sources.has(path) != earlier.sources.has(path) && !is_side_file(path);
+            earlier.setup.inputs.contains(path)
+                || (is_listed && path.parent().is_some_and(|it| earlier.setup.inputs.contains(it)))
         };
-        let needed = survey.entries.iter().map(growth).fold(SPARE_BYTES, u64::saturating_add);
-        let free = free_bytes(&self.scratch.folder)?;
-        let largest = survey.entries.iter().max_by_key(|entry| growth(entry)).map(|entry| entry.path.display());
-        ensure!(
-            needed <= free,
-            "not enough free space in {}: the copy needs {} MiB and {} MiB are free; give --scratch DIR, or `exclude` \
-             large files (the largest is {})",
-            self.scratch.folder.display(),
-            needed >> 20,
-            free >> 20,
-            largest.map(|path| path.to_string()).unwrap_or_default()
-        );
-        Ok(())
+        let cause =
+            changed.iter().find(|path| was_read(path)).map(|path| format!(", since `setup` reads {}", path.display()));
+        let is_kept = !earlier.saved.is_empty() && earlier.setup.recipe == setup && cause.is_none();
+        let Index { setup: kept_setup, read, saved, .. } = if is_kept { earlier } else { Index::default() };
+        let mut copy = Self {
+            original: original.to_owned(),
+            snapshot: Snapshot { root: root.clone(), store, saved },
+            setup: Setup { recipe: setup, ..kept_setup },
+            root,
+            sources,
+            read,
+            patched: Vec::new(),
+            watcher: Watcher::new(),
+            scratch,
+        };
+        if is_kept {
+            copy.update(&inventory, &changed)?;
+        } else {
+            note(&format!("Copying the project to {}{}", copy.root.display(), cause.unwrap_or_default()));
+            copy.copy_all(&inventory)?;
+        }
+        fs::create_dir_all(copy.root.join(CACHES))?;
+        Ok(copy)
     }
 
-    fn update(&mut self, tree: &Tree, survey: &Survey, fresh: bool) -> Result<Digests> {
-        let mut before = std::mem::take(&mut self.index.entries);
-        let (ignored, mut whole, mut shared) = (tree.ignored(), blake3::Hasher::new(), blake3::Hasher::new());
-        for entry in &survey.entries {
-            Deadline::default().check()?;
-            let (from, to, key) = (tree.root.join(&entry.path), self.root.join(&entry.path), key(&entry.path));
-            let known = before.remove(&key).flatten();
-            let copied = if entry.metadata.is_dir() {
-                make_folder(&to).map(|()| (None, None))
-            } else if entry.metadata.is_symlink() {
-                self.copy_link(&tree.root, &from, &to).map(|target| (None, Some(target)))
-            } else {
-                let pair = self.copy_file(&from, &entry.metadata, &to, known, fresh);
-                pair.map(|pair| (Some(pair.clone()), Some(pair.0.hash)))
-            };
-            let (pair, content) =
-                copied.with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))?;
-            if let Some(content) = content.filter(|_| !is_stray_output(&entry.path)) {
-                let line = format!("{key}\0{content}\0");
-                whole.update(line.as_bytes());
-                if !entry.path.ancestors().any(|path| ignored.contains(path)) {
-                    shared.update(line.as_bytes());
-                }
-            }
-            self.index.entries.insert(key, pair);
+    fn copy_all(&mut self, inventory: &Inventory) -> Result<()> {
+        for (folder, what) in inventory.left_out.iter().filter(|(_, what)| *what != "a cache") {
+            note(&format!("Left out {}: {what}", folder.display()));
         }
+        [&self.scratch.folder.join(INDEX), &self.root, &self.snapshot.store]
+            .into_iter()
+            .try_for_each(|it| remove_any(it))?;
+        [&self.root, &self.snapshot.store].into_iter().try_for_each(fs::create_dir)?;
+        inventory.entries.iter().try_for_each(|entry| self.copy(entry, true))
+    }
+
+    fn update(&mut self, inventory: &Inventory, changed: &BTreeSet<PathBuf>) -> Result<()> {
+        // A killed run may have left a mutant in any source file.
+        let (left, sources) = (self.changes()?, &self.sources);
+        self.snapshot.undo(left.keys(), |path| sources.has(path)).with_context(|| damaged(&self.root))?;
         // Contents go before their folder, and a folder stays if a build has put something in it.
-        for gone in before.keys().rev().map(|key| path_of(key)) {
-            let to = self.root.join(gone);
-            if to.parent().is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent)) {
-                let _ = fs::remove_file(&to).or_else(|_| fs::remove_dir(&to));
+        for gone in changed.iter().rev().filter(|path| !self.sources.has(path)).map(|path| self.root.join(path)) {
+            if gone.parent().is_some_and(|parent| parent.canonicalize().is_ok_and(|real| real == parent)) {
+                let _ = fs::remove_file(&gone).or_else(|_| fs::remove_dir(&gone));
             }
         }
-        self.save_index()?;
-        Ok(Digests { whole: whole.finalize().to_string(), shared: shared.finalize().to_string() })
+        inventory
+            .entries
+            .iter()
+            .filter(|entry| changed.contains(&entry.path))
+            .try_for_each(|entry| self.copy(entry, false))?;
+        self.save()
     }
 
-    fn copy_file(
-        &mut self,
-        from: &Path,
-        found: &Metadata,
-        to: &Path,
-        known: Pair,
-        fresh: bool,
-    ) -> io::Result<(Seen, Seen)> {
-        let original = look(from, found, known.as_ref().map(|(original, _)| original))?;
-        let permissions = Permissions::from_mode(found.mode() & 0o777 | 0o600);
-        let present = to.symlink_metadata().ok().filter(Metadata::is_file);
-        if let Some(((was, expected), present)) = known.zip(present) {
-            let copy = look(to, &present, Some(&expected))?;
-            if original.hash == was.hash && copy.hash == expected.hash {
-                if original.stamp != was.stamp {
-                    fs::set_permissions(to, permissions)?;
-                }
-                return Ok((original, copy));
+    /// A first copy keeps the order of ages that make relies on; a later one must be newer than any build.
+    fn copy(&self, entry: &Entry, is_first: bool) -> Result<()> {
+        Deadline::default().check()?;
+        let (from, to) = (self.original.join(&entry.path), self.root.join(&entry.path));
+        let copy = || {
+            if entry.link.is_none()
+                && entry.metadata.is_dir()
+                && to.symlink_metadata().is_ok_and(|found| found.is_dir())
+            {
+                return Ok(());
             }
-            if expected.hash != was.hash {
-                // What `setup` did to this file is about to be lost.
-                self.index.setup = None;
-            }
-        }
-        remove_any(to)?;
-        let mut file = File::create_new(to)?;
-        io::copy(&mut File::open(from)?, &mut file)?;
-        file.set_permissions(permissions)?;
-        // A first copy keeps the order of ages that make relies on; a later one must be newer than any build.
-        match found.modified()? {
-            modified if fresh && modified.elapsed().is_ok() => file.set_modified(modified)?,
-            _ => touch(&file)?,
-        }
-        let copy = Seen { stamp: stamp(&file.metadata()?), hash: original.hash.clone() };
-        Ok((original, copy))
-    }
-
-    /// A link into the project is made to lead into the copy; any other leads where it did.
-    fn copy_link(&self, root: &Path, from: &Path, to: &Path) -> io::Result<String> {
-        let written = fs::read_link(from)?;
-        let real = resolved(&from.parent().unwrap_or(root).join(&written))?;
-        let inside = real.strip_prefix(root).ok();
-        let target = inside.map_or_else(|| real.clone(), |inside| self.root.join(inside));
-        if fs::read_link(to).ok().as_ref() != Some(&target) {
-            remove_any(to)?;
-            symlink(&target, to)?;
-            if let Some(file) = Confined(&self.root).locate(&target).ok().filter(|file| file.is_file()) {
+            remove_any(&to)?;
+            if let Some(target) = &entry.link {
+                symlink(self.root.join(target), &to)?;
                 // Build tools look at the age of the target, which may be older than the build.
-                touch(&File::open(file)?)?;
+                let file = Confined(&self.root).locate(target).ok().filter(|file| file.is_file() && !is_first);
+                return file.map_or(Ok(()), |file| touch(&File::open(file)?));
+            } else if entry.metadata.is_dir() {
+                return fs::create_dir(&to);
             }
-        }
-        Ok(key(inside.unwrap_or(&written)))
-    }
-
-    pub fn is_set_up(&self, setup: &str) -> bool {
-        self.index.setup.as_deref() == Some(setup)
-    }
-
-    /// Notes that `setup` has succeeded, and accepts what it did to the copied files.
-    pub fn mark_set_up(&mut self, setup: String) -> Result<()> {
-        for (key, pair) in &mut self.index.entries {
-            let to = self.root.join(path_of(key));
-            if let Some(((_, copy), found)) = pair.as_mut().zip(to.symlink_metadata().ok().filter(Metadata::is_file)) {
-                *copy = look(&to, &found, Some(copy))?;
+            let mut file = File::create_new(&to)?;
+            io::copy(&mut File::open(&from)?, &mut file)?;
+            file.set_permissions(Permissions::from_mode(entry.metadata.mode() & 0o777 | 0o600))?;
+            match entry.metadata.modified()? {
+                modified if is_first && modified.elapsed().is_ok() => file.set_modified(modified),
+                _ => touch(&file),
             }
+        };
+        copy().with_context(|| format!("cannot copy {} to {}", from.display(), to.display()))
+    }
+
+    /// Completes a new copy. `run` is `setup`, and says whether it succeeded; if not, the next run starts afresh.
+    pub fn set_up(&mut self, run: impl FnOnce() -> Result<bool>) -> Result<()> {
+        if !self.snapshot.saved.is_empty() {
+            return Ok(());
         }
-        self.index.setup = Some(setup);
-        self.save_index()
+        if self.setup.recipe.is_some() {
+            let paths: Vec<_> = self.sources.paths().cloned().chain([PathBuf::new()]).collect();
+            let (has_succeeded, inputs) = self.watching(&paths, run)?;
+            if !has_succeeded {
+                return Ok(());
+            }
+            self.read.extend(inputs.iter().filter(|path| is_side_file(path)).cloned());
+            self.setup.inputs = inputs;
+        }
+        self.save()
     }
 
-    fn save_index(&self) -> Result<()> {
-        write_whole(&self.scratch.folder.join(INDEX), &serde_json::to_vec(&self.index)?)
+    pub fn digests(&self) -> Digests {
+        self.sources.digests(&self.original, &self.read)
     }
 
-    /// Puts the mutant in. If the lab is killed before [`Self::restore`], the next run takes it out.
-    pub fn patch(&self, patched: &Patched) -> Result<()> {
-        let undo: Vec<_> = patched.files.iter().map(|change| (change.file.as_str(), &change.before)).collect();
-        write_whole(&self.scratch.folder.join(UNDO), &serde_json::to_vec(&undo)?)?;
+    /// The unpatched text.
+    pub fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>> {
+        let real = self.inside(file)?;
+        // What lies behind a link was copied, but is not the project's to mutate.
+        Confined(&self.original)
+            .locate(&real)
+            .map(drop)
+            .or_else(|it| if it.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(it) })?;
+        match self.saved(&real) {
+            Some(saved) => fs::read(saved),
+            None => exl3_mutants::Source::read(&Confined(&self.root), file),
+        }
+    }
+
+    /// The path with its links followed. A test may have removed the file since it was saved.
+    fn inside(&self, file: &InnerPath) -> io::Result<PathBuf> {
+        if self.saved(file.as_ref()).is_some() {
+            return Ok(file.as_ref().to_owned());
+        }
+        Ok(Confined(&self.root).locate(file.as_ref())?.strip_prefix(&self.root).map_err(io::Error::other)?.to_owned())
+    }
+
+    /// Where a mutant's files lie, relative to the top.
+    pub fn locate(&self, patched: &Patched) -> Result<Vec<PathBuf>> {
+        patched.files.iter().map(|change| Ok(self.inside(&change.file)?)).collect()
+    }
+
+    pub fn saved(&self, path: &Path) -> Option<PathBuf> {
+        self.snapshot.copy_of(path)
+    }
+
+    pub fn patch(&mut self, patched: &Patched) -> Result<()> {
+        self.patched = self.locate(patched)?;
         for change in &patched.files {
             let written = Confined(&self.root).replace(&change.file, &change.after);
             written.with_context(|| format!("cannot patch {} in {}", change.file, self.root.display()))?;
@@ -223,66 +199,86 @@ impl ProjectCopy {
         Ok(())
     }
 
-    pub fn restore(&self) -> Result<()> {
-        let undo = self.scratch.folder.join(UNDO);
-        let Ok(json) = fs::read(&undo) else { return Ok(()) };
-        let damaged = || format!("cannot restore the scratch copy {}; run `lab clean`", self.root.display());
-        for (file, bytes) in serde_json::from_slice::<Vec<(InnerPath, Vec<u8>)>>(&json).with_context(damaged)? {
-            Confined(&self.root).replace(&file, &bytes).with_context(damaged)?;
+    /// Since the copy was last saved.
+    pub fn changes(&self) -> Result<Changes> {
+        self.snapshot.changes().with_context(|| damaged(&self.root))
+    }
+
+    pub fn has_new_object_code(&self) -> Result<bool> {
+        Ok(self
+            .changes()?
+            .iter()
+            .any(|(path, state)| matches!(state, Some(State::File(_))) && is_object_code(&self.root.join(path))))
+    }
+
+    /// Makes the present state the one to go back to.
+    pub fn save(&mut self) -> Result<()> {
+        let failure = || format!("cannot save the state of the scratch copy in {}", self.scratch.folder.display());
+        let replaced = self.snapshot.save(self.changes()?).with_context(failure)?;
+        Index::write(&self.scratch.folder, &self.sources, &self.setup, &self.read, &self.snapshot.saved)
+            .with_context(failure)?;
+        replaced.iter().try_for_each(|file| remove_any(file)).with_context(failure)
+    }
+
+    /// Undoes every change but those `kept`. False if some of those have been overwritten, and are gone too.
+    pub fn roll_back(&mut self, kept: &Changes) -> Result<bool> {
+        let mut changes = self.changes()?;
+        let is_whole = kept.iter().all(|(path, state)| changes.get(path) == Some(state));
+        changes.retain(|path, _| !is_whole || !kept.contains_key(path));
+        let patched = &self.patched;
+        self.snapshot
+            .undo(changes.keys(), |path| patched.iter().any(|it| it == path))
+            .with_context(|| damaged(&self.root))?;
+        Ok(is_whole)
+    }
+
+    pub fn watching<T>(
+        &mut self,
+        paths: &[PathBuf],
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<(T, BTreeSet<PathBuf>)> {
+        self.watcher.during(&self.root, paths, work)
+    }
+
+    pub fn noting_side_files<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let unread: Vec<_> =
+            self.sources.paths().filter(|path| is_side_file(path) && !self.read.contains(*path)).cloned().collect();
+        let (result, opened) = self.watching(&unread, work)?;
+        self.read.extend(opened);
+        Ok(result)
+    }
+}
+
+impl Drop for ProjectCopy {
+    fn drop(&mut self) {
+        if !self.snapshot.saved.is_empty() {
+            // If this fails, the next run does it.
+            let _ = self.roll_back(&BTreeMap::new()).and_then(|_| self.save());
         }
-        Ok(fs::remove_file(undo)?)
     }
 }
 
-fn make_folder(to: &Path) -> io::Result<()> {
-    if to.symlink_metadata().is_ok_and(|found| found.is_dir()) {
-        return Ok(());
-    }
-    remove_any(to)?;
-    fs::create_dir(to)
+fn damaged(root: &Path) -> String {
+    format!("cannot restore the scratch copy {}; run `lab clean`", root.display())
 }
 
-fn stamp(found: &Metadata) -> [i64; 3] {
-    let nanoseconds = |seconds: i64, part: i64| seconds.wrapping_mul(1_000_000_000).wrapping_add(part);
-    [found.len() as i64, nanoseconds(found.mtime(), found.mtime_nsec()), nanoseconds(found.ctime(), found.ctime_nsec())]
-}
-
-fn look(file: &Path, found: &Metadata, known: Option<&Seen>) -> io::Result<Seen> {
-    let stamp = stamp(found);
-    if let Some(known) = known.filter(|known| known.stamp == stamp) {
-        return Ok(known.clone());
-    }
-    Ok(Seen {
-        stamp,
-        hash: blake3::Hasher::new().update_reader(File::open(file)?)?.finalize().to_hex()[..32].to_owned(),
-    })
-}
-
-/// What `lab matrix > shard0.log` or `git diff > change.diff` drops at the top of a project is not its source.
-fn is_stray_output(path: &Path) -> bool {
-    let is_record = || {
-        path.file_stem()
-            .is_some_and(|stem| ["run", "shard"].iter().any(|it| stem.as_bytes().starts_with(it.as_bytes())))
+/// Each new file takes its room twice, in the copy and in its saved state.
+fn check_space<'a>(folder: &Path, original: &Path, new: impl Iterator<Item = &'a Entry> + Clone) -> Result<()> {
+    let size = |entry: &Entry| if entry.link.is_some() { 0 } else { entry.metadata.len() };
+    let room = |entry: &Entry| {
+        size(entry).saturating_mul(if is_bulk_data(&original.join(&entry.path), &entry.metadata) { 1 } else { 2 })
     };
-    let extension = path.extension().and_then(|extension| extension.to_str()).unwrap_or_default();
-    path.components().count() == 1 && (matches!(extension, "log" | "diff") || (extension == "json" && is_record()))
-}
-
-/// A path as text with one character for each byte, since it need not be UTF-8.
-fn key(path: &Path) -> String {
-    path.as_os_str().as_bytes().iter().copied().map(char::from).collect()
-}
-
-fn path_of(key: &str) -> PathBuf {
-    OsString::from_vec(key.chars().map(|character| character as u8).collect()).into()
-}
-
-fn free_bytes(folder: &Path) -> io::Result<u64> {
-    let path = CString::new(folder.as_os_str().as_bytes())?;
-    // SAFETY: the structure is plain numbers, and both pointers are valid for the call.
-    let (status, found) = unsafe {
-        let mut found: libc::statvfs = std::mem::zeroed();
-        (libc::statvfs(path.as_ptr(), &mut found), found)
-    };
-    if status == 0 { Ok(found.f_bavail.saturating_mul(found.f_frsize)) } else { Err(io::Error::last_os_error()) }
+    let needed = new.clone().map(room).fold(SPARE_BYTES, u64::saturating_add);
+    let found = rustix::fs::statvfs(folder).with_context(|| format!("cannot look at {}", folder.display()))?;
+    let free = found.f_bavail.saturating_mul(found.f_frsize);
+    ensure!(
+        needed <= free,
+        "not enough free space in {}: the copy needs {} MiB and {} MiB are free; give --scratch DIR, or `exclude` or \
+         `link` large files (the largest is {})",
+        folder.display(),
+        needed >> 20,
+        free >> 20,
+        new.max_by_key(|entry| size(entry)).map(|entry| entry.path.display().to_string()).unwrap_or_default()
+    );
+    Ok(())
 }

@@ -3,11 +3,12 @@
 mod sweep;
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use exl3_mutants::Manifest;
-use exl3_record::{Device, DeviceKind, Outcome, Reason, Run, Status};
-use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Options, Project, Selection};
+use exl3_record::{Baseline, Device, DeviceKind, Measurement, Outcome, Reason, Run, Status};
+use exl3_runner::{BuiltIn, BuiltInGate, DeviceChoice, Observer, Options, Plan, Project, Selection};
 use tempfile::TempDir;
 
 /// Each of these replaces the kernel with its own name, which tells the worker how to behave.
@@ -27,6 +28,40 @@ mutants.known-fault = { file = 'k.cu', find = 'real', replace = 'crash', faults 
 mutants.race = { file = 'k.cu', find = 'real', replace = 'double', only_on = 'cpu' }
 ";
 
+/// The runner with none of the rest of the lab, which workers do not need.
+#[derive(Debug)]
+struct Alone;
+
+impl exl3_runner::Services for Alone {
+    fn code_hash(&self, _: &[u8], _: fn(&str) -> bool) -> u64 {
+        unreachable!()
+    }
+
+    fn write_cases(&self, _: &serde_json::Map<String, serde_json::Value>, _: &Path) -> anyhow::Result<()> {
+        unreachable!()
+    }
+
+    fn judge(&self, _: &Path, _: &Path) -> anyhow::Result<Vec<Measurement>> {
+        unreachable!()
+    }
+
+    fn diagnose(&self, _: &Path, _: &Path) -> anyhow::Result<Baseline> {
+        unreachable!()
+    }
+}
+
+impl Observer for Alone {
+    fn begin(&self, _: &Run) -> anyhow::Result<()> {
+        Ok(())
+    }
+
+    fn save(&self, _: &Run) {}
+}
+
+fn run(project: &Project, selection: &Selection, options: &Options) -> Run {
+    exl3_runner::run(&Plan::new(project, selection, None, 0).unwrap(), options, &Alone).unwrap().concluded()
+}
+
 struct Lab {
     folder: TempDir,
     project: Project,
@@ -44,12 +79,13 @@ impl Lab {
             name: name.into(),
             about: String::new(),
             files: vec![file.into()],
-            is_whole_model: false,
+            whole_model: false,
         };
         let kernels = [("k.cu", "real\n#include \"ptx.cuh\"\n"), ("other.cu", ""), ("ptx.cuh", "")];
         let built_in = BuiltIn {
             gates: vec![gate("g", "k.cu"), gate("other", "other.cu")],
             kernels: kernels.map(|(file, text)| (file.into(), text.into())).into(),
+            folder: "engine/kernels".into(),
             worker: "/bin/sh".into(),
             worker_arguments: vec![
                 concat!(env!("CARGO_MANIFEST_DIR"), "/tests/runner/worker.sh").into(),
@@ -57,13 +93,14 @@ impl Lab {
             ],
         };
         let device = Device { kind, name: "fake".into(), arch: None };
-        let mut options = Options::new(DeviceChoice::Auto, device, folder.path().join("out"));
-        (options.scratch, options.timeout) = (Some(folder.path().join("scratch")), Some(Duration::from_secs(2)));
+        let mut options =
+            Options::new(DeviceChoice::Auto, device, folder.path().join("out"), folder.path().join("scratch"), &Alone);
+        options.timeout = Some(Duration::from_secs(2));
         Self { project: Project::built_in(built_in, catalogue).unwrap(), folder, options }
     }
 
     fn run(&self, selection: &Selection) -> Run {
-        exl3_runner::run(&self.project, selection, &self.options).unwrap().run().clone()
+        run(&self.project, selection, &self.options)
     }
 
     fn gate(&self, mutants: &[&str], floor: bool) -> Run {
@@ -108,7 +145,7 @@ fn a_mutant_is_caught_only_with_proof_that_it_ran() {
 #[test]
 fn the_main_job_takes_two_workers_and_clears_its_own_and_abandoned_scratch() {
     let lab = Lab::on(DeviceKind::Cpu);
-    let scratch = lab.options.scratch.clone().unwrap();
+    let scratch = lab.options.scratch_home.clone();
     fs::create_dir_all(scratch.join("built-in-killed")).unwrap();
     fs::write(scratch.join("built-in-killed/lab-scratch.lock"), "").unwrap();
     assert_eq!(lab.gate(&["double"], false).exit_code, 0);
@@ -134,7 +171,10 @@ fn a_hang_is_settled_on_the_cpu_device_and_a_named_fault_runs_on_the_gpu() {
     let [hang, fault, race] = &run.gates[0].mutants[..] else { panic!("three mutants") };
     assert!(hang.settled_on_cpu && !fault.settled_on_cpu && race.is_left_out());
     assert_eq!((hang.reason, fault.reason, run.exit_code), (Some(Reason::Timeout), Some(Reason::Fault), 0));
-    assert_eq!(lab.requests(), ["cuda real", "cpu real", "cpu hang", "cuda crash", "cuda real"]);
+    assert_eq!(
+        lab.requests(),
+        ["cuda real", "cpu real", "cpu hang", "cpu hang", "cuda crash", "cuda real", "cuda crash", "cuda real"]
+    );
 }
 
 #[test]

@@ -22,19 +22,25 @@ fn sweep_sites(sites: usize, kind: DeviceKind, behaviour: &str) -> (Vec<Mutant>,
             name: "g".into(),
             about: String::new(),
             files: vec!["k.cu".into()],
-            is_whole_model: false,
+            whole_model: false,
         }],
         kernels: [("k.cu".into(), kernel)].into(),
+        folder: "kernels".into(),
         worker: "/bin/sh".into(),
         worker_arguments: vec![script.into(), requests.clone().into(), behaviour.into()],
     };
     let device = Device { kind, name: "fake".into(), arch: None };
-    let mut options = Options::new(DeviceChoice::Auto, device, folder.path().join("out"));
-    options.scratch = Some(folder.path().join("scratch"));
+    let options = Options::new(
+        DeviceChoice::Auto,
+        device,
+        folder.path().join("out"),
+        folder.path().join("scratch"),
+        &crate::Alone,
+    );
     let selection = Selection::Matrix { auto: true, floor: false, shard: None, in_diff: None };
-    let report = exl3_runner::run(&Project::built_in(built_in, Manifest::default()).unwrap(), &selection, &options);
+    let run = crate::run(&Project::built_in(built_in, Manifest::default()).unwrap(), &selection, &options);
     let requests = fs::read_to_string(requests).unwrap();
-    (report.unwrap().run().gates[0].mutants.clone(), requests.lines().map(str::to_owned).collect())
+    (run.gates[0].mutants.clone(), requests.lines().map(str::to_owned).collect())
 }
 
 #[test]
@@ -60,7 +66,7 @@ fn many_mutants_try_the_first_case_and_those_left_get_switches_anew() {
 fn variants_that_are_red_when_off_catch_nothing() {
     let (mutant, workers) = sweep(DeviceKind::Cpu, "rewriting");
     assert_eq!(mutant.outcome, Outcome::Missed);
-    assert_eq!(workers, ["cpu own dear elsewhere cheap"]);
+    assert_eq!(workers, ["cpu own all", "cpu own all"]);
 }
 
 #[test]

@@ -4,7 +4,9 @@ request=$(cat)
 field() { printf %s "$request" | sed -n "s/.*\"$1\":$2.*/\1/p"; }
 case $request in *'"device":"cpu"'*) device=cpu ;; *) device=cuda ;; esac
 variant=$(field variant '\([0-9]*\)')
-if grep -q 'a - b' "$(field kernels '"\([^"]*\)"')/k.cu"; then build=own; else build=${variant:-real}; fi
+kernel=$(field kernels '"\([^"]*\)"')/k.cu
+if grep -q 'a - b' "$kernel"; then build=own; else build=${variant:-real}; fi
+! grep -q LAB_TRIPWIRE "$kernel" || echo lab-tripwire-executed-0.
 cases=$(field cases '\[\([^]]*\)' | tr -d '"' | tr , ' ')
 echo "$device $build ${cases:-all}" >>"$1"
 

@@ -16,7 +16,7 @@ case $kernel in
   crash) kill -SEGV $$ ;;
   breaks) touch "$1/broken"; kill -SEGV $$ ;;
   hang) exec sleep 60 ;;
-  compiles-slowly) sleep 3 ;;
+  compiles-slowly) for _ in 1 2 3 4 5 6; do echo '"compiling"'; sleep 0.5; done ;;
   panic) exit 70 ;;
 esac
 echo "{\"launched\":[{\"name\":\"k\",\"code_hash\":\"$kernel\"}]}"

@@ -11,14 +11,14 @@ use exl3_device::{Device, Options};
 use exl3_engine::{Settings, limits};
 use exl3_gates::check::{self, Fit, MOST_TOKENS, Plan};
 use exl3_record::{Gate, Run, State};
-use exl3_reports::{Report, write_record};
+use exl3_reports::{Report, RunFolder};
 use serde_json::json;
 
 use self::text::{describe, divergence, line, scope, size};
 use crate::cli::{KernelSource, Shared};
 use crate::generation::text::Tokenizer;
 use crate::output::{Output, note, stream};
-use crate::{built_in, trial};
+use crate::{built_in, gate_run};
 
 /// Is this checkpoint whole, and does the engine compute it right?
 #[derive(clap::Args)]
@@ -83,25 +83,26 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     }
 
     let weights = Checkpoint::open(&args.checkpoint)?.weights()?;
-    let (folder, clock, scope) = (trial::run_folder(shared), Instant::now(), scope(&plan, args.all));
+    let (folder, clock, scope) = (gate_run::run_folder(shared), Instant::now(), scope(&plan, args.all));
     show(&format!("\n{scope}\n"));
-    (record.command, record.seed) = (shlex::try_join(trial::command().iter().map(String::as_str)).ok(), args.seed);
+    (record.command, record.seed) = (shlex::try_join(gate_run::command().iter().map(String::as_str)).ok(), args.seed);
     record.started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
-    Report::new(record.clone()).write_folder(&folder)?;
+    let reports = RunFolder::claim(&folder)?;
+    reports.begin(&Report::new(record.clone()))?;
     check::run(&device, &weights, &plan, &mut |part| {
         if !show(&format!("{}\n", line(&part))) {
             note(&line(&part));
         }
         record.gates.push(Gate { about: Some(scope.clone()), ..part });
         record.seconds = clock.elapsed().as_secs_f64();
-        Ok(write_record(&folder, &record)?)
+        Ok(reports.save(&record)?)
     })?;
     let first = check::first_divergence(&record.gates).cloned();
     let report = Report::new(Run { state: State::Finished, ..record });
-    report.write_folder(&folder)?;
+    reports.write(&report)?;
 
     let verdict = first.as_ref().map_or("Engine and oracle agree on every operation compared.".into(), divergence);
-    let output = trial::present(&report, &folder, ".".as_ref())?;
+    let output = gate_run::present(&report, &folder, ".".as_ref())?;
     let output = output.saying(format!("\n{verdict}\nReport: {}", folder.join("index.html").display()));
     Ok(output.with("checkpoint", found).with("first_divergence", json!(first.map(|case| case.name))))
 }

@@ -1,0 +1,95 @@
+//! A gate's commands, run one after another in the scratch copy, with one log.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use exl3_mutants::Gate;
+use exl3_record::{Baseline, Status};
+
+use super::environment::Environment;
+use super::oracle::OracleFiles;
+use super::skips;
+use super::test_output::{self, TestOutput};
+use crate::Options;
+use crate::executor::{LONG_ENOUGH, Reference};
+use crate::process::{self, Deadline, Ending, Finished, Limits, abridged, memory_share};
+
+pub(super) struct Shell<'a> {
+    pub options: &'a Options,
+    pub environment: Environment,
+    pub build_timeout: Duration,
+    pub deadline: Deadline,
+    pub log: String,
+}
+
+/// One run of a gate's test.
+pub(super) struct Tested {
+    pub result: Baseline,
+    /// The time of its longest command.
+    pub slowest: Duration,
+    pub compile_error: Option<String>,
+}
+
+impl Shell<'_> {
+    /// How the first command that failed ended.
+    pub fn build(&mut self, lines: &[String]) -> Result<Option<Ending>> {
+        for line in lines {
+            let limits =
+                Limits { time: self.build_timeout, memory: None, watches_machine: false, deadline: self.deadline };
+            let ending = self.run(line, limits)?.ending;
+            if ending != Ending::Exit(0) {
+                return Ok(Some(ending));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Runs the test, as far as its first red command.
+    pub fn test(&mut self, gate: &Gate, against: Option<&Reference>) -> Result<Tested> {
+        // With no `build` the test may compile for itself, which a baseline that was cached did not have to.
+        let slack = Duration::from_secs(if gate.build.is_empty() { 300 } else { 30 });
+        let usual = against.map_or(LONG_ENOUGH, |reference| slack + 5 * reference.slowest);
+        let limits = Limits {
+            time: self.options.timeout.or(gate.timeout).unwrap_or(usual),
+            memory: self.options.memory_limit.or_else(|| memory_share(1)),
+            watches_machine: self.options.shares_host_memory,
+            deadline: self.deadline,
+        };
+        let passes_without_gpu = against.is_some_and(|reference| skips::no_gpu(&reference.baseline.log).is_some());
+        let oracle = OracleFiles::of(gate, &self.environment.copy);
+        if let Some(files) = &oracle {
+            files.clear_outputs()?;
+            self.environment.name_oracle_files(files);
+        }
+        let mut outputs = Vec::new();
+        for line in &gate.run {
+            let output = TestOutput::new(line, &self.run(line, limits)?, passes_without_gpu);
+            let is_red = output.measure(gate).status == Status::Red;
+            outputs.push(output);
+            if is_red {
+                break;
+            }
+        }
+        let compile_error = outputs.iter().find_map(|output| output.compile_error(gate)).map(str::to_owned);
+        let commands = Baseline::from_cases(test_output::cases(gate, &outputs));
+        let slowest = Duration::from_secs_f64(commands.cases.iter().map(|case| case.seconds).fold(0.0, f64::max));
+        let result = match oracle.filter(|_| commands.status == Status::Green) {
+            Some(files) if against.is_some() => {
+                Baseline::from_cases(self.options.services.judge(&files.cases, &files.outputs)?)
+            }
+            Some(files) => self.options.services.diagnose(&files.cases, &files.outputs)?,
+            None => commands,
+        };
+        Ok(Tested { result, slowest, compile_error })
+    }
+
+    fn run(&mut self, line: &str, limits: Limits) -> Result<Finished> {
+        self.environment.clear_torch_locks();
+        let finished = process::run(self.environment.command(line), limits, None)?;
+        self.log += &format!("$ {line}\n{}", abridged(&finished.output));
+        if !self.log.ends_with('\n') {
+            self.log.push('\n');
+        }
+        Ok(finished)
+    }
+}

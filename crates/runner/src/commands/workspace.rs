@@ -1,0 +1,197 @@
+//! Takes the scratch copy from one version of the source to the next, so that nothing of one reaches another.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use exl3_mutants::{Gate, Patched};
+use exl3_record::{Baseline, Measurement, Seen, Status};
+
+use super::artifacts;
+use super::shell::Shell;
+use crate::Services;
+use crate::executor::{Job, Ran, Reference, Uptake};
+use crate::process::Ending;
+use crate::scratch::{Changes, ProjectCopy};
+
+/// A gate's `build` and `env`. Gates that have the same share their builds.
+type Recipe = (Vec<String>, BTreeMap<String, String>);
+
+pub(super) struct Workspace {
+    pub copy: ProjectCopy,
+    services: &'static dyn Services,
+    /// The mutant that is in the copy and built.
+    built: Option<Built>,
+    /// For each recipe, the files that have been patched since it last built the real source.
+    unsettled: BTreeMap<Recipe, BTreeSet<PathBuf>>,
+}
+
+struct Built {
+    source: Patched,
+    recipe: Recipe,
+    /// Where the patched files lie.
+    files: Vec<PathBuf>,
+    /// How the patch and the build changed the copy.
+    changes: Changes,
+    has_read_source: bool,
+    log: String,
+}
+
+fn recipe(gate: &Gate) -> Recipe {
+    (gate.build.clone(), gate.env.clone())
+}
+
+impl Workspace {
+    pub fn new(copy: ProjectCopy, services: &'static dyn Services) -> Self {
+        Self { copy, services, built: None, unsettled: BTreeMap::new() }
+    }
+
+    /// Builds the real source, and makes that the tree that later runs start from.
+    fn settle(&mut self, shell: &mut Shell<'_>, gate: &Gate) -> Result<Option<Ending>> {
+        self.built = None;
+        self.copy.roll_back(&Changes::new())?;
+        let failure = self.copy.noting_side_files(|| shell.build(&gate.build))?;
+        if failure.is_none() {
+            self.copy.save()?;
+            self.unsettled.insert(recipe(gate), BTreeSet::new());
+        }
+        Ok(failure)
+    }
+
+    /// Runs the test `times` times, for as long as it is green.
+    pub fn run_unpatched(&mut self, mut shell: Shell<'_>, gate: &Gate, times: usize) -> Result<Reference> {
+        if let Some(ending) = self.settle(&mut shell, gate)? {
+            let baseline = Baseline::not_run(format!("The unchanged source does not build: the build {ending}."));
+            return Ok(Reference { baseline: Baseline { log: shell.log, ..baseline }, ..Reference::default() });
+        }
+        let (mut reference, mut has_compiled) = (Reference::default(), false);
+        for round in 0..times {
+            if round > 0 && !has_compiled {
+                self.copy.roll_back(&Changes::new())?;
+            }
+            let tested = self.copy.noting_side_files(|| shell.test(gate, None))?;
+            (reference.baseline, reference.slowest) = (tested.result, reference.slowest.max(tested.slowest));
+            if reference.baseline.status != Status::Green {
+                let flaky = "The baseline is flaky: it was green a moment before, with nothing changed.";
+                reference.baseline.note = (round > 0).then(|| flaky.to_owned()).or(reference.baseline.note);
+                break;
+            }
+            has_compiled = self.copy.has_new_object_code()?;
+        }
+        match artifacts::code(&self.copy.root, &gate.artifacts, self.services) {
+            Ok(code) => reference.code = code,
+            Err(why) if reference.baseline.status == Status::Green => reference.baseline = Baseline::not_run(why),
+            Err(_) => {}
+        }
+        // What a test leaves is dropped, unless it has been a build too, which would then be repeated in full.
+        if has_compiled && reference.baseline.status == Status::Green {
+            self.copy.save()?;
+        }
+        reference.baseline.log = shell.log;
+        Ok(reference)
+    }
+
+    pub fn run_patched(&mut self, shell: &mut Shell<'_>, job: &Job<'_>) -> Result<Ran> {
+        let (gate, builds_itself) = (job.gate, job.gate.build.is_empty());
+        let built = match self.build(shell, gate, job.source)? {
+            Ok(built) => built,
+            Err(failed) => return Ok(failed),
+        };
+        let ran = match (!builds_itself).then(|| self.absence(job, &built.changes)).flatten() {
+            Some(absent) => absent,
+            None => self.test(shell, job, &built)?,
+        };
+        self.built = Some(built);
+        Ok(ran)
+    }
+
+    /// The inner error is a build that failed.
+    fn build(&mut self, shell: &mut Shell<'_>, gate: &Gate, source: &Patched) -> Result<Result<Built, Ran>> {
+        if let Some(built) = self.built.take().filter(|built| built.source == *source && built.recipe == recipe(gate))
+            && self.copy.roll_back(&built.changes)?
+        {
+            shell.log += &built.log;
+            return Ok(Ok(built));
+        }
+        let files = self.copy.locate(source)?;
+        // A restored file is rebuilt, in case the build writes outside the copy. Doing that together with this mutant
+        // could carry it into code that its own build would overlook.
+        let is_unsettled =
+            self.unsettled.get(&recipe(gate)).is_some_and(|left| left.iter().any(|file| !files.contains(file)));
+        if is_unsettled
+            && !gate.build.is_empty()
+            && let Some(ending) = self.settle(shell, gate)?
+        {
+            return Ok(Err(Ran::new(
+                Seen::NotRun,
+                format!("The unchanged source no longer builds: the build {ending}."),
+            )));
+        }
+        self.copy.roll_back(&Changes::new())?;
+        self.unsettled.values_mut().for_each(|left| left.extend(files.iter().cloned()));
+        self.copy.patch(source)?;
+        shell.log.clear();
+        let (failure, opened) = self.copy.watching(&files, || shell.build(&gate.build))?;
+        let (changes, log) = (self.copy.changes()?, shell.log.clone());
+        Ok(match failure {
+            None => Ok(Built {
+                source: source.clone(),
+                recipe: recipe(gate),
+                files,
+                changes,
+                has_read_source: !opened.is_empty(),
+                log,
+            }),
+            Some(Ending::Exit(code)) => Err(Ran::new(
+                Seen::BuildFailed,
+                format!("The build exited with code {code}, so the test was not run on the old binary."),
+            )),
+            Some(ending) => Err(Ran::new(Seen::NotRun, format!("The build {ending}."))),
+        })
+    }
+
+    fn test(&mut self, shell: &mut Shell<'_>, job: &Job<'_>, built: &Built) -> Result<Ran> {
+        let watched: Vec<_> =
+            built.changes.keys().filter(|path| self.copy.root.join(path).is_file()).cloned().collect();
+        let (tested, opened) = self.copy.watching(&watched, || shell.test(job.gate, Some(job.reference)))?;
+        if let Some(line) = tested.compile_error {
+            return Ok(Ran::new(Seen::BuildFailed, format!("The test failed while compiling it: {line}")));
+        }
+        let Some(case) = Measurement::deciding(&tested.result.cases) else { return Ok(Ran::new(Seen::NotRun, None)) };
+        if job.gate.build.is_empty()
+            && case.status == Status::Green
+            && let Some(absent) = self.absence(job, &self.copy.changes()?)
+        {
+            return Ok(absent);
+        }
+        let may_not_load =
+            |path: &PathBuf| artifacts::needs_new_symbol(&self.copy.root.join(path), self.copy.saved(path).as_deref());
+        let uptake = match (built.files.iter().any(|file| opened.contains(file)), built.has_read_source) {
+            (true, _) => Uptake::Opened,
+            (false, false) => Uptake::Unopened,
+            (false, true) if opened.is_empty() => Uptake::ReadByBuild,
+            (false, true) if opened.iter().any(may_not_load) => Uptake::Opened,
+            (false, true) => Uptake::Linked,
+        };
+        Ok(Ran { uptake, ..Ran::new(Seen::Ran(Box::new(case.clone())), None) })
+    }
+
+    /// What became of a mutant that is not in the artifacts; `None` if it is, or if there are none to tell by.
+    fn absence(&self, job: &Job<'_>, changes: &Changes) -> Option<Ran> {
+        let is_written = |name: &str| changes.keys().any(|path| self.copy.root.join(path).as_os_str() == name);
+        match artifacts::code(&self.copy.root, &job.gate.artifacts, self.services) {
+            Err(why) => Some(Ran::new(Seen::BuildFailed, why)),
+            Ok(code) if code.is_empty() || code != job.reference.code => None,
+            Ok(code) if code.iter().any(|artifact| is_written(&artifact.name)) => {
+                let why = "The artifacts were rebuilt with the same code: the change sits in an inactive #if, in dead \
+                           code, or in a file that they do not use.";
+                Some(Ran::new(Seen::SameCode, why.to_owned()))
+            }
+            // Some builds leave an artifact alone if its inputs compiled to the same code.
+            Ok(_) => Some(Ran::new(
+                Seen::SameCode,
+                "The build did not pick the change up: it wrote none of the artifacts.".to_owned(),
+            )),
+        }
+    }
+}

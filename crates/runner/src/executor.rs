@@ -1,0 +1,150 @@
+//! An executor runs one gate on one version of the source, and says what it saw. The scheduler draws the conclusions.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use exl3_mutants::{Gate, Patched, Source};
+use exl3_record::{Baseline, Measurement, Seen, SideFile, Status};
+
+use crate::protocol::{CodeHash, Reached};
+
+/// How long a build or a baseline may take unless `lab.toml` says otherwise.
+pub(crate) const LONG_ENOUGH: Duration = Duration::from_secs(3600);
+
+pub(crate) trait Executor: Sync {
+    /// The unpatched source.
+    fn source(&self) -> &dyn Source;
+
+    fn digests(&self) -> Digests;
+
+    /// How many runs may go on at once.
+    fn jobs(&self) -> usize;
+
+    /// A folder that the code under test can write to, and that no run clears.
+    fn marks_folder(&self) -> PathBuf;
+
+    /// Whether it can run a source that holds many mutants behind switches.
+    fn takes_switches(&self) -> bool;
+
+    /// On a GPU, the same gates on the cpu device, where a mutant may hang or fault without harm.
+    fn screen(&self) -> Option<&dyn Executor>;
+
+    fn baseline(&self, gate: &Gate) -> Result<Reference>;
+
+    /// Runs the unpatched source again: at least the named case, or else all. It does not heed `--max-time`.
+    fn control(&self, gate: &Gate, reference: &Reference, case: Option<&str>) -> Result<Baseline>;
+
+    /// Builds the job's source, unless that is already built, and runs it up to the first red case.
+    fn run(&self, job: &Job<'_>) -> Result<Ran>;
+}
+
+/// What tells one source from another.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Digests {
+    /// The same on every machine.
+    pub shared: String,
+    /// Of everything here that a result depends on, but for the side files.
+    pub whole: String,
+    pub side_files: BTreeMap<String, SideFile>,
+}
+
+/// A baseline, and what mutants are held against.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Reference {
+    pub baseline: Baseline,
+    /// Of the launched kernels, or of the artifacts.
+    pub code: BTreeSet<CodeHash>,
+    /// The longest that a case or a command took.
+    pub slowest: Duration,
+}
+
+#[derive(Clone)]
+pub(crate) struct Job<'a> {
+    pub gate: &'a Gate,
+    pub reference: &'a Reference,
+    pub source: &'a Patched,
+    /// For a source with switches: the mutant to switch on. 0 is none, and gathers marks.
+    pub switch: Option<u16>,
+    /// `None` is the whole gate, in its own order.
+    pub cases: Option<Vec<String>>,
+    /// The processor time after which a case is taken to hang.
+    pub processor_seconds: Option<f64>,
+    /// It gets a GPU to itself.
+    pub may_fault: bool,
+    /// It counts even if all the code that runs is the baseline's.
+    pub is_unlaunched: bool,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(gate: &'a Gate, reference: &'a Reference, source: &'a Patched) -> Self {
+        Self {
+            gate,
+            reference,
+            source,
+            switch: None,
+            cases: None,
+            processor_seconds: None,
+            may_fault: false,
+            is_unlaunched: false,
+        }
+    }
+}
+
+/// What one job showed.
+#[derive(Debug)]
+pub(crate) struct Ran {
+    pub seen: Seen,
+    pub note: Option<String>,
+    pub log: String,
+    /// Something other than the source may have decided it.
+    pub is_doubtful: bool,
+    pub uptake: Uptake,
+    /// With switch 0, by case.
+    pub marks: HashMap<String, Reached>,
+}
+
+/// What the executor saw for itself of how far the changed files got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Uptake {
+    /// Neither the build nor the test opened them.
+    Unopened,
+    /// The build read them, and the test opened nothing that the build wrote.
+    ReadByBuild,
+    /// The test opened them, or something made from them that may not load.
+    Opened,
+    /// The build compiled and linked them, and the test opened the result.
+    Linked,
+    /// Their code was loaded and launched.
+    Launched,
+}
+
+impl Ran {
+    pub fn new(seen: Seen, note: impl Into<Option<String>>) -> Self {
+        Self {
+            seen,
+            note: note.into(),
+            log: String::new(),
+            is_doubtful: false,
+            uptake: Uptake::Unopened,
+            marks: HashMap::new(),
+        }
+    }
+
+    /// The same run, understood otherwise.
+    pub fn recast(self, seen: Seen, note: impl Into<String>) -> Self {
+        Self { seen, note: Some(note.into()), ..self }
+    }
+
+    /// The deciding case, if it has this status.
+    pub fn case(&self, status: Status) -> Option<&Measurement> {
+        let Seen::Ran(case) = &self.seen else { return None };
+        (case.status == status).then_some(case)
+    }
+
+    /// Whether it would settle the mutant, whatever other cases say.
+    pub fn is_failure(&self) -> bool {
+        self.seen == Seen::BuildFailed || self.case(Status::Red).is_some()
+    }
+}

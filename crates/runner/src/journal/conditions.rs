@@ -1,0 +1,59 @@
+//! Everything that the results of a run depend on, from which their keys are made.
+
+use std::fmt::Debug;
+use std::path::Path;
+
+use crate::Options;
+use crate::process::MARK_PREFIX;
+use crate::scratch::stamps;
+
+/// Variables that choose or steer a compiler or an interpreter, by how their names start.
+const STEERING: [&str; 15] = [
+    "LAB_",
+    "CC",
+    "CXX",
+    "CFLAGS",
+    "CPATH",
+    "CPPFLAGS",
+    "LD",
+    "CUDA",
+    "NVCC",
+    "RUSTFLAGS",
+    "TORCH_",
+    "TRITON_",
+    "PYTHON",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+];
+
+pub(crate) struct Conditions(String);
+
+impl Conditions {
+    /// `source` is a digest.
+    pub fn new(options: &Options, source: &str) -> Self {
+        let steers =
+            |name: &str| !name.starts_with(MARK_PREFIX) && STEERING.iter().any(|start| name.starts_with(start));
+        let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())).collect();
+        variables.sort();
+        let flags = (
+            options.resolved(),
+            &options.device,
+            options.seed,
+            options.timeout,
+            options.memory_limit,
+            options.full_size,
+        );
+        let folder = |file: &Path| stamps(file.parent().filter(|_| file.is_file()).unwrap_or(file), 1);
+        let checkpoint = options.checkpoint.as_deref().map(|checkpoint| (checkpoint, folder(checkpoint)));
+        Self(env!("CARGO_PKG_VERSION").to_owned()).and(&(source, flags, checkpoint, variables))
+    }
+
+    pub fn and(&self, more: &dyn Debug) -> Self {
+        Self(self.key(more))
+    }
+
+    /// The key of a result that depends on `subject` as well.
+    pub fn key(&self, subject: &dyn Debug) -> String {
+        blake3::hash(format!("{} {subject:?}", self.0).as_bytes()).to_string()
+    }
+}

@@ -1,0 +1,222 @@
+//! One run: every baseline, then each mutant and floor, then the controls that confirm them.
+
+mod baselines;
+mod coverage;
+mod evidence;
+mod floor;
+mod route;
+mod search;
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use exl3_mutants::DOUBLING;
+use exl3_record::{Mutant, Run, State, Status, Verdict};
+
+use self::baselines::Baselines;
+use self::coverage::{Coverage, Extent};
+use self::search::{Attempt, Search};
+use crate::executor::Executor;
+use crate::journal::{Conditions, Entry, Finding, Journal, Outline, describe};
+use crate::plan::{Planned, PlannedGate};
+use crate::process::{Deadline, Stopped, catch_interrupts, interrupted};
+use crate::{Options, Plan, Progress, in_parallel, note};
+
+const TICK: Duration = Duration::from_millis(250);
+/// Saving the record may take at most one part in this many of the run's time.
+const SAVING_SHARE: u32 = 50;
+/// With fewer mutants, a first round's builds cost more than they save.
+const WORTH_TWO_ROUNDS: usize = 200;
+
+/// Is given the record of a run. Nothing that can refuse the run comes after `begin`.
+pub trait Observer: Sync {
+    fn begin(&self, run: &Run) -> Result<()>;
+
+    /// Often enough that a kill loses little, and after an error.
+    fn save(&self, run: &Run);
+}
+
+struct Scheduler<'a> {
+    plan: &'a Plan<'a>,
+    options: &'a Options,
+    executor: &'a dyn Executor,
+    journal: &'a Journal,
+    progress: &'a Progress,
+    baselines: Baselines<'a>,
+}
+
+/// Runs the plan, with its journal in the run folder. A run that is stopped still has a record.
+pub fn run(plan: &Plan<'_>, options: &Options, observer: &dyn Observer) -> Result<Run> {
+    let (project, start) = (plan.project, Instant::now());
+    catch_interrupts();
+    let floors = plan.gates.iter().filter(|planned| planned.floor.is_some()).count() as u64;
+    let progress = Progress::new((plan.gates.len() + plan.mutants.len()) as u64 + floors * floor::STEPS);
+    progress.doing("preparing the scratch copy");
+    let deadline = Deadline(options.max_time.map(|time| start + time));
+    let executor = ticking(|| progress.tick(), || project.backend.executor(&project.manifest, options, deadline))?;
+    let (outline, runnable) = Outline::new(plan, options, &*executor)?;
+    let journal = Journal::open(&options.out, options.resume)?;
+    observer.begin(&outline.record(&journal))?;
+
+    progress.skip((plan.mutants.len() - runnable.len()) as u64);
+    let baselines = Baselines::new(plan, options, &*executor, &journal, &progress);
+    let scheduler =
+        Scheduler { plan, options, executor: &*executor, journal: &journal, progress: &progress, baselines };
+    let record = |state| Run {
+        state,
+        seconds: start.elapsed().as_secs_f64(),
+        side_files: scheduler.baselines.side_files(),
+        ..outline.record(&journal)
+    };
+    let (mut saved, mut due) = (0, start);
+    let tick = || {
+        progress.tick();
+        let now = Instant::now();
+        if now >= due && std::mem::replace(&mut saved, journal.len()) < saved {
+            observer.save(&record(State::Running));
+            due = now + now.elapsed() * SAVING_SHARE;
+        }
+    };
+    let outcome = ticking(tick, || scheduler.work(runnable));
+    progress.show(0, 0);
+    match outcome {
+        Ok(()) => Ok(record(State::Finished)),
+        Err(error) if error.is::<Stopped>() => Ok(record(State::Stopped)),
+        Err(error) => {
+            observer.save(&record(State::Stopped));
+            Err(error)
+        }
+    }
+}
+
+/// Does the work while another thread ticks.
+fn ticking<T>(mut tick: impl FnMut() + Send, work: impl FnOnce() -> T) -> T {
+    let (working, finished) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            while finished.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
+                tick();
+            }
+        });
+        let _working = working;
+        work()
+    })
+}
+
+impl<'a> Scheduler<'a> {
+    fn work(&self, mutants: Vec<&'a Planned<'a>>) -> Result<()> {
+        let worked = self.baselines.establish().and_then(|conditions| self.try_all(mutants, &conditions));
+        // At `--max-time` the controls still run, or the last catches would be lost.
+        if !interrupted() && worked.as_ref().err().is_none_or(|error| error.is::<Stopped>()) {
+            self.baselines.close()?;
+        }
+        worked
+    }
+
+    fn try_all(&self, mut mutants: Vec<&'a Planned<'a>>, conditions: &Conditions) -> Result<()> {
+        let selected = mutants.len();
+        mutants.retain(|planned| self.journal.reuse(&self.key(conditions, planned)).is_none());
+        self.progress.skip((selected - mutants.len()) as u64);
+        if self.options.resume {
+            note(&format!("Resuming: {} of {selected} results still hold", selected - mutants.len()));
+        }
+        let (mut switched, mut alone): (Vec<_>, Vec<_>) =
+            mutants.into_iter().partition(|it| it.automatic().is_some() && self.screen().takes_switches());
+        if !self.executor.takes_switches() {
+            // Going from one file to another costs a build, and a mutant's gates can share one.
+            let named =
+                |planned: &Planned<'_>| self.plan.mutants.iter().position(|it| it.mutant.name == planned.mutant.name);
+            alone.sort_by_cached_key(|it| it.automatic().map_or(Ok(named(it)), |at| Err((at.file.clone(), at.line))));
+        }
+        self.round(&alone, &Coverage::default(), self.executor.jobs(), conditions)?;
+        in_parallel(&self.plan.gates, self.executor.jobs(), |planned| self.floor(planned, conditions))?;
+        for extent in [Extent::FirstCases, Extent::EveryCase] {
+            if switched.len() >= if extent == Extent::FirstCases { WORTH_TWO_ROUNDS } else { 1 } {
+                let coverage = self.cover(&switched, extent)?;
+                switched = self.round(&switched, &coverage, self.screen().jobs(), conditions)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives back the mutants that the coverage was too little to settle.
+    fn round(
+        &self,
+        mutants: &[&'a Planned<'a>],
+        coverage: &Coverage<'a>,
+        jobs: usize,
+        conditions: &Conditions,
+    ) -> Result<Vec<&'a Planned<'a>>> {
+        let unsettled = in_parallel(mutants, jobs, |&planned| {
+            self.progress.doing(&format!("{}: {}", planned.gates[0].name, planned.mutant.name));
+            let (start, patched) = (Instant::now(), planned.mutant.apply(self.executor.source(), DOUBLING)?);
+            let Some(attempt) = Search::new(self, planned, &patched).settle(coverage)? else {
+                return Ok(Some(planned));
+            };
+            let entry = describe(self.plan.project, self.options, planned, attempt.gate, &Ok(patched.clone()));
+            self.enter(self.key(conditions, planned), entry, attempt, start)?;
+            self.progress.advance(1);
+            Ok(None)
+        })?;
+        Ok(unsettled.into_iter().flatten().collect())
+    }
+
+    fn enter(&self, key: String, mut entry: Mutant, attempt: Attempt<'_>, start: Instant) -> Result<()> {
+        let Attempt { gate, ran, settled_on_cpu, .. } = attempt;
+        let is_provisional = ran.is_doubtful && ran.case(Status::Green).is_none() && self.baselines.is_in_doubt(gate);
+        entry.judge(Status::Green, ran.seen);
+        let lapse = entry.note.take().filter(|_| entry.verdict() == Verdict::Blind);
+        (entry.note, entry.log, entry.settled_on_cpu) = (lapse.or(ran.note), ran.log, settled_on_cpu);
+        entry.seconds = start.elapsed().as_secs_f64();
+        self.journal.append(Entry {
+            gate: gate.name.clone(),
+            key,
+            result: Finding::Mutant(entry.into()),
+            is_provisional,
+        })?;
+        if is_provisional {
+            // Another thread's control may have come just before the entry.
+            self.baselines.doubt(gate);
+        }
+        self.baselines.control_if_due(gate)
+    }
+
+    fn floor(&self, planned: &'a PlannedGate<'a>, conditions: &Conditions) -> Result<()> {
+        let Some(mutant) = planned.floor else { return Ok(()) };
+        let key = conditions.key(&("floor", planned.gate, mutant));
+        if self.journal.reuse(&key).is_some() {
+            self.progress.skip(floor::STEPS);
+            return Ok(());
+        }
+        let (start, gate, planned) = (Instant::now(), planned.gate, Planned::named(mutant, planned.gate));
+        match self.find_floor(&planned)? {
+            Ok(floor) => self.journal.append(Entry {
+                gate: gate.name.clone(),
+                key,
+                result: Finding::Floor(floor),
+                is_provisional: self.baselines.is_in_doubt(gate),
+            }),
+            // A search that could not finish stands in the record as a mutant that did not run, and fails the run.
+            Err(attempt) => {
+                let patched = mutant.apply(self.executor.source(), DOUBLING);
+                let entry = describe(self.plan.project, self.options, &planned, gate, &patched);
+                self.enter(key, Mutant { name: format!("{} (floor)", mutant.name), ..entry }, attempt, start)
+            }
+        }
+    }
+
+    fn key(&self, conditions: &Conditions, planned: &Planned<'_>) -> String {
+        conditions.key(&(
+            &planned.gates,
+            &planned.mutant,
+            planned.waiver(self.plan.project).and_then(Result::ok).map(|waiver| &waiver.reason),
+        ))
+    }
+
+    /// Where automatic mutants run first.
+    fn screen(&self) -> &'a dyn Executor {
+        self.executor.screen().unwrap_or(self.executor)
+    }
+}

@@ -1,0 +1,135 @@
+//! What `lab gate`, `lab matrix`, `lab list` and `lab report` share.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use exl3_record::{DeviceKind, Run};
+use exl3_reports::{Report, RunFolder, stdout_wants_colour};
+use exl3_runner::{Observer, Options, Plan, Project, Selection, parse_duration, parse_size, require_arch};
+
+use crate::built_in;
+use crate::cli::Shared;
+use crate::output::{Output, note};
+use crate::services::Services;
+
+const MAX_JOBS: usize = 1024;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "How to run")]
+pub struct RunOptions {
+    /// Take the built-in gates' real weights from this checkpoint
+    #[arg(long, value_name = "DIR")]
+    checkpoint: Option<PathBuf>,
+    /// Add the built-in gates' cases at V4-Flash's shapes, which need a GPU
+    #[arg(long)]
+    full_size: bool,
+    /// The seed of the cases
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    seed: u64,
+    /// Run at most this many automatic mutants, chosen by the seed [default: all]
+    #[arg(long, value_name = "N")]
+    sample: Option<NonZeroUsize>,
+    /// Workers at a time [default: one on a GPU, else one for each core]
+    #[arg(short, long, value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Fail unless the device has this architecture, such as sm_110
+    #[arg(long, value_name = "ARCH")]
+    require_arch: Option<String>,
+    /// Keep the scratch copy here [default: under ~/.cache/exl3-lab]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    /// The time limit of one case or test command, such as 90s
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// The memory limit of one worker or test command, such as 8G
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    memory_limit: Option<u64>,
+    /// Stop cleanly after this long, such as 1h30m
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    max_time: Option<Duration>,
+    /// Reuse the results in the run folder that still hold
+    #[arg(long)]
+    resume: bool,
+}
+
+/// The `lab.toml` of `-d` or of the current folder, or else the built-in gates.
+pub fn project(shared: &Shared) -> Result<Project> {
+    let dir = shared.dir.as_deref();
+    if Project::is_meant(dir) { Project::open(dir) } else { built_in::project() }
+}
+
+pub fn run_folder(shared: &Shared) -> PathBuf {
+    shared.out.clone().unwrap_or_else(|| "lab.out".into())
+}
+
+/// The folder in which scratch folders are made: the one given, or else one in the cache.
+pub fn scratch_home(given: Option<&Path>) -> Result<PathBuf> {
+    Ok(given.map_or_else(|| exl3_device::cache_folder("scratch"), |given| Ok(given.to_owned()))?)
+}
+
+pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<Output> {
+    let project = project(shared)?;
+    let info = built_in::describe(shared.device, Project::is_meant(shared.dir.as_deref()))?;
+    let device = built_in::recorded(&info);
+    if let Some(arch) = &given.require_arch {
+        require_arch(&device, arch)?;
+    }
+    ensure!(!given.full_size || device.kind == DeviceKind::Cuda, "--full-size needs a GPU, and the device is {device}");
+    if let Some(path) = given.checkpoint.as_deref().filter(|_| !Project::is_meant(shared.dir.as_deref())) {
+        built_in::admit(path, selection)?;
+    }
+    // Links are not resolved: a file in a Hugging Face snapshot points at a nameless blob in another folder.
+    let absolute = |path: &Path| path.metadata().and_then(|_| std::path::absolute(path));
+    let checkpoint =
+        given.checkpoint.map(|path| absolute(&path).with_context(|| format!("--checkpoint {}", path.display())));
+    let scratch_home = scratch_home(given.scratch.as_deref())?;
+    let options = Options {
+        seed: given.seed,
+        full_size: given.full_size,
+        checkpoint: checkpoint.transpose()?,
+        scratch: given.scratch,
+        jobs: given.jobs.map(|jobs| jobs.get().min(MAX_JOBS)),
+        timeout: given.timeout,
+        memory_limit: given.memory_limit,
+        max_time: given.max_time,
+        resume: given.resume,
+        shares_host_memory: info.shares_host_memory,
+        command: command(),
+        ..Options::new(shared.device, device, run_folder(shared), scratch_home, &Services)
+    };
+    let plan = Plan::new(&project, selection, given.sample.map(usize::from), given.seed)?;
+    let folder = Saving(RunFolder::claim(&options.out)?);
+    let report = Report::new(exl3_runner::run(&plan, &options, &folder)?);
+    folder.0.write(&report)?;
+    present(&report, &options.out, &project.folder)
+}
+
+struct Saving(RunFolder);
+
+impl Observer for Saving {
+    fn begin(&self, run: &Run) -> Result<()> {
+        Ok(self.0.begin(&Report::new(run.clone()))?)
+    }
+
+    fn save(&self, run: &Run) {
+        // If the folder cannot be written to, the last write says so.
+        let _ = self.0.save(run);
+    }
+}
+
+/// The words of this command, for its record.
+pub fn command() -> Vec<String> {
+    let words = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into_owned());
+    std::iter::once("lab".to_owned()).chain(words).collect()
+}
+
+/// The output of a command whose report is in `folder`. Its file names are relative to `sources`.
+pub fn present(report: &Report, folder: &Path, sources: &Path) -> Result<Output> {
+    if let Err(error) = report.publish_to_github(sources) {
+        note(&format!("warning: no job summary: {error}"));
+    }
+    let text = format!("{}Report: {}", report.terminal(stdout_wants_colour()), folder.join("index.html").display());
+    Ok(Output::new(text, serde_json::to_value(report.run())?).exit(report.run().exit_code))
+}
