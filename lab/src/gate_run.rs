@@ -100,6 +100,8 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
         ..Options::new(shared.device, device, run_folder(shared), scratch_home, &Services)
     };
     let plan = Plan::new(&project, selection, given.sample.map(usize::from), given.seed)?;
+    let is_top = options.out.canonicalize().is_ok_and(|out| out == project.folder);
+    ensure!(!is_top, "the run folder cannot be the project itself; give -o a folder of its own");
     let folder = Saving(RunFolder::claim(&options.out)?);
     let report = Report::new(exl3_runner::run(&plan, &options, &folder)?);
     folder.0.write(&report)?;

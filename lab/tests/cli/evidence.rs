@@ -31,9 +31,12 @@ fn has_outcomes_as_named(sandbox: &Sandbox) {
 #[test]
 fn in_cpp_only_a_line_that_ran_is_missed() {
     let source = "\
+#define START 10
+constexpr int STEP = 11;
+constexpr int STRIDE = STEP;
 int checked(int x) { return x * 2; }
 int loose(int x) {
-    int sum = 0;
+    int sum = START;
 #pragma GCC unroll 2
     for (int i = 0; i < 4; i++) sum += 3;
     if (x > 100) sum += 5;
@@ -43,7 +46,7 @@ int loose(int x) {
 #endif
     return x > 100 ? sum - 7 : sum - 8;
 }
-int idle(int x) { return x - 1; }
+int idle(int x) { return x - 1 + STRIDE; }
 int main(int x, char**) { loose(x); return checked(x) != 2; }
 ";
     let mutants = [
@@ -52,6 +55,8 @@ int main(int x, char**) { loose(x); return checked(x) != 2; }
         ["missed-under-pragma", "i < 4", "i < 5"],
         ["missed-deletion", "sum += 9;", ""],
         ["missed-arm", "- 8", "+ 8"],
+        ["missed-macro", "START 10", "START 20"],
+        ["uncovered-constant", "= 11", "= 12"],
         ["uncovered-arm", "- 7", "+ 7"],
         ["uncovered-branch", "+= 5", "+= 4"],
         ["uncovered-function", "x - 1", "x + 1"],

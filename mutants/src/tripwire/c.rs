@@ -67,6 +67,25 @@ impl Language for C {
         }
     }
 
+    fn definition<'t>(&self, node: Node<'t>, text: &[u8]) -> Option<(Node<'t>, bool)> {
+        let declarator = || std::iter::successors(Some(node), |it| it.field("declarator")).last();
+        let is_static = |around: Node<'_>| {
+            let opening = &text[around.start_byte()..declarator()?.start_byte()];
+            let is_member = around.ancestors().any(|it| it.kind() == "field_declaration_list");
+            Some(!is_member && ["static", "const"].iter().any(|word| holds(opening, word)))
+        };
+        match node.kind() {
+            "preproc_def" | "preproc_function_def" | "enumerator" => Some((node.field("name")?, true)),
+            "init_declarator" => Some((declarator()?, is_static(node.parent()?)?)),
+            "function_definition" => Some((declarator()?, is_static(node)?)),
+            _ => None,
+        }
+    }
+
+    fn hides_names(&self, file: &str) -> bool {
+        has_extension(file, &["c", "cc", "cpp", "cxx", "cu", "hip"])
+    }
+
     /// Macros hide which functions are the device's.
     fn may_be_in_kernel(&self, _: Node<'_>, text: &[u8]) -> bool {
         ["__global__", "__device__", "threadIdx", "DEVICE", "cuda"].iter().any(|word| holds(text, word))

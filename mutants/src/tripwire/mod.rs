@@ -3,6 +3,7 @@
 //! A mark is an entry in a given folder. A line's mark is also printed, for a test that runs where that folder is not.
 
 mod c;
+mod lines;
 mod python;
 mod rust;
 mod shell;
@@ -12,7 +13,7 @@ use std::path::Path;
 
 use tree_sitter::{Node, Parser, Tree};
 
-use crate::auto::syntax::Syntax;
+use self::lines::Lines;
 use crate::{FileChange, Patched};
 
 /// A printed mark starts with these two joined. Source holds them apart, so that a quoted line is not taken for one.
@@ -40,7 +41,7 @@ pub enum Tripped {
 
 pub struct Tripwire {
     pub source: Patched,
-    /// Otherwise the change lies in no statement, and [`Tripped::Loaded`] is all that can be known.
+    /// Otherwise the change may run where no mark stands, and [`Tripped::Loaded`] may be all that is known.
     pub marks_lines: bool,
     /// A marked line may be in a kernel, which can leave no mark and so fails instead.
     pub may_fail: bool,
@@ -76,6 +77,16 @@ trait Language: Sync {
 
     /// What leaves the mark whenever this node runs, if such a thing can stand there.
     fn mark_line(&self, node: Node<'_>, text: &[u8], marks: &Marks) -> Option<Vec<Insertion>>;
+
+    /// The name that this node defines, if it is a constant, a macro or a function, and whether it is the file's own.
+    fn definition<'t>(&self, _node: Node<'t>, _text: &[u8]) -> Option<(Node<'t>, bool)> {
+        None
+    }
+
+    /// Whether other files cannot see what this one keeps as its own.
+    fn hides_names(&self, _file: &str) -> bool {
+        false
+    }
 
     fn may_be_in_kernel(&self, _node: Node<'_>, _text: &[u8]) -> bool {
         false
@@ -128,21 +139,13 @@ impl Tripwire {
             !language.is_compiled() && root.has_error() && !parse(language, &change.before)?.root_node().has_error();
         let mut insertions =
             if is_broken && depth == Depth::File { Vec::new() } else { language.mark_file(root, code, &marks) };
-        let mut marked = Vec::new();
-        for token in sites.iter().filter_map(|&site| root.descendant_for_byte_range(site, site + 1)) {
-            let mut around = std::iter::once(token).chain(token.ancestors());
-            if let Some(line) =
-                around.find_map(|node| language.mark_line(node, code, &marks)).filter(|it| !marked.contains(it))
-            {
-                self.may_fail |= language.may_be_in_kernel(token, code);
-                marked.push(line);
-            }
-        }
+        let lines = Lines::of(language, root, code, &marks, &sites, language.hides_names(change.file.as_str()));
         let active = language.mark_active(&sites, code, &marks);
-        self.marks_lines |= !marked.is_empty();
+        self.marks_lines |= lines.are_all;
+        self.may_fail |= lines.may_fail;
         self.is_compiled &= language.is_compiled();
         self.files.push((marks, !active.is_empty()));
-        insertions.extend(active.into_iter().chain(marked.into_iter().flatten()));
+        insertions.extend(active.into_iter().chain(lines.marked.into_iter().flatten()));
         insertions.sort_by_key(|(at, _)| *at);
         let (mut result, mut done) = (bom.to_vec(), 0);
         for (at, new) in insertions {

@@ -22,7 +22,7 @@ pub(super) fn of(change: &FileChange) -> (&[u8], Vec<usize>) {
 }
 
 /// Words and single signs, each with its offset.
-fn tokens(text: &[u8]) -> Vec<(usize, &[u8])> {
+pub(super) fn tokens(text: &[u8]) -> Vec<(usize, &[u8])> {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_' || !byte.is_ascii();
     let pieces = text.chunk_by(|a, b| is_word(a) && is_word(b));
     let placed = pieces.scan(0, |at, piece| Some((std::mem::replace(at, *at + piece.len()), piece)));

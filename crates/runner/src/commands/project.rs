@@ -3,14 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use exl3_mutants::{InnerPath, Manifest, Source};
 
 use super::Commands;
 use crate::executor::Executor;
 use crate::process::Deadline;
 use crate::project::{Backend, commit_of};
-use crate::scratch::{Confined, Inventory, ProjectCopy, Scratch, resolved};
+use crate::scratch::{Confined, Inventory, ProjectCopy, Scratch};
 use crate::{Options, Project, note};
 
 pub const MANIFEST: &str = "lab.toml";
@@ -78,10 +78,6 @@ impl Backend for Tree {
         options: &'a Options,
         deadline: Deadline,
     ) -> Result<Box<dyn Executor + 'a>> {
-        ensure!(
-            resolved(&options.out)? != self.root,
-            "the run folder cannot be the project itself; give -o a folder of its own"
-        );
         if options.jobs.is_some_and(|jobs| jobs > 1) {
             note("--jobs has no effect on a lab.toml, whose mutants share one scratch copy; use --shard");
         }

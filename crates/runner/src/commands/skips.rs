@@ -20,6 +20,7 @@ static NO_TEST: LazyLock<Regex> = LazyLock::new(|| {
         r"^test cases: \d+ \| \d+ skipped",
         r"^=* ?(no tests ran|(\d+ (skipped|deselected|warnings?),? )*\d+ (skipped|deselected)(, \d+ warnings?)?) in [\d.]+s.*",
         r"^s+ +\[100%\]",
+        r"\As+\s*\z",
         r"^Ran 0 tests.*",
     ])
 });
@@ -89,6 +90,7 @@ fn a_run_tested_nothing_only_if_no_test_of_it_ran() {
         ("Ran 2 tests in 0.000s\n\nOK (skipped=2)\n", "Ran 2 tests in 0.000s\n\nOK (skipped=1)\n"),
         ("Ran 0 tests in 0.000s\n\nOK (skipped=1)\n", "Ran 1 test in 0.000s\n\nOK\n"),
         ("ss          [100%]\n", "s.          [100%]\n"),
+        ("ss\n", "s.\n"),
         ("ssss        [ 50%]\nssss        [100%]\n", "ss.s        [ 50%]\nssss        [100%]\n"),
         ("[  PASSED  ] 0 tests.\n[  SKIPPED ] 1 test", "[  PASSED  ] 1 test.\n[  SKIPPED ] 1 test"),
         ("test cases: 2 | 2 skipped", "test cases: 2 | 1 passed | 1 skipped"),

@@ -15,6 +15,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use exl3_record::layout::JOURNAL;
 use serde::Serialize;
 use walkdir::WalkDir;
 
@@ -49,7 +50,8 @@ impl Scratch {
             bail!("the scratch folder {shown} overlaps the project, which is never written to; give --scratch DIR");
         }
         fs::create_dir_all(&folder).with_context(|| format!("cannot create the scratch folder {shown}"))?;
-        let is_ours = folder.join(MARKER).exists() || fs::read_dir(&folder)?.next().is_none();
+        let is_run_folder = |entry: fs::DirEntry| entry.path().join(JOURNAL).exists();
+        let is_ours = folder.join(MARKER).exists() || fs::read_dir(&folder)?.flatten().all(is_run_folder);
         ensure!(is_ours, "{shown} holds files that are not the lab's; give --scratch an empty or new folder");
         let lock = lock(&folder.join(MARKER))?;
         let lock = lock
@@ -186,7 +188,7 @@ fn default_for(project: &Path, home: &Path) -> PathBuf {
 }
 
 /// The absolute path with links followed, of something that need not exist.
-pub(crate) fn resolved(path: &Path) -> io::Result<PathBuf> {
+fn resolved(path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();
     for part in std::path::absolute(path)?.components() {
         if part == Component::ParentDir {
