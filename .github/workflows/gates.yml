@@ -23,13 +23,13 @@ jobs:
         with:
           persist-credentials: false
       - run: cargo build --release --locked
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         with:
           name: lab
           path: target/release/lab
           overwrite: true
       - run: target/release/lab matrix --device cpu --max-time 30m -o lab.out
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: run-cpu
@@ -40,14 +40,14 @@ jobs:
   sm_110:
     # Never for a fork's code. The runners' own settings must say so too, since a fork can edit this file.
     if: >-
-      vars.SM110_SHARDS != '[]' &&
+      vars.SM110_SHARDS != '' && vars.SM110_SHARDS != '[]' &&
       (github.event_name != 'pull_request' || github.event.pull_request.head.repo.full_name == github.repository)
     runs-on: [self-hosted, linux, sm_110]
     timeout-minutes: 90
     strategy:
       fail-fast: false
       matrix:
-        # One entry for each card: set the repository variable to [0, 1, 2] for three, or to [] for none.
+        # One entry for each card: set the repository variable to [0] for one, or to [0, 1, 2] for three.
         shard: ${{ fromJSON(vars.SM110_SHARDS || '[0]') }}
     steps:
       - uses: actions/checkout@v5
@@ -60,7 +60,7 @@ jobs:
           --device cuda --require-arch sm_110 --shard "$SHARD" --max-time 60m -o lab.out
         env:
           SHARD: ${{ strategy.job-index }}/${{ strategy.job-total }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: run-sm_110-${{ strategy.job-index }}
@@ -74,19 +74,24 @@ jobs:
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     steps:
-      - uses: actions/download-artifact@v4
+      # The annotations name files of the checkout.
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/download-artifact@v7
         with:
           name: lab
-      - uses: actions/download-artifact@v4
+          path: bin
+      - uses: actions/download-artifact@v7
         with:
           pattern: run-*
           path: runs
       - name: Merge the runs
         run: |
-          chmod +x lab
+          chmod +x bin/lab
           mapfile -t runs < <(find runs -name run.json -printf '%h\n' | sort)
-          ./lab report "${runs[@]}" -o report
-      - uses: actions/upload-artifact@v4
+          bin/lab report "${runs[@]}" -o report
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: report

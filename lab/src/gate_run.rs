@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use exl3_record::layout::RECORD;
 use exl3_record::{DeviceKind, Run};
-use exl3_reports::{Report, RunFolder, stdout_wants_colour};
+use exl3_reports::{Report, RunFolder, read_run, stdout_wants_colour};
 use exl3_runner::{Observer, Options, Plan, Project, Selection, parse_duration, parse_size, require_arch};
 
-use crate::built_in;
 use crate::cli::Shared;
 use crate::output::{Output, note};
 use crate::services::Services;
+use crate::{built_in, forecast};
 
 const MAX_JOBS: usize = 1024;
 
@@ -52,6 +53,44 @@ pub struct RunOptions {
     /// Reuse the results in the run folder that still hold
     #[arg(long)]
     resume: bool,
+    /// Run nothing, and show how many mutants would run and for how long
+    #[arg(long)]
+    plan: bool,
+    #[command(flatten)]
+    standard: Standard,
+}
+
+/// What a run is held against.
+#[derive(clap::Args)]
+pub struct Standard {
+    /// Also show what got worse since this run
+    #[arg(long, visible_alias = "compare", value_name = "EARLIER_RUN")]
+    against: Option<PathBuf>,
+    /// What fails the run: any miss, or only what got worse since --against
+    #[arg(long, value_enum, default_value_t, requires_if("worse", "against"), value_name = "WHAT")]
+    fail_on: FailOn,
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum FailOn {
+    #[default]
+    Miss,
+    Worse,
+}
+
+impl Standard {
+    /// `folder` is where this run's report goes.
+    pub fn earlier(&self, folder: &Path) -> Result<Option<Run>> {
+        refuse_to_replace(self.against.as_slice(), folder)?;
+        Ok(self.against.as_deref().map(read_run).transpose()?)
+    }
+
+    pub fn exit_code(&self, report: &Report) -> u8 {
+        match self.fail_on {
+            FailOn::Miss => report.run().exit_code,
+            FailOn::Worse => report.exit_code_if_worse(),
+        }
+    }
 }
 
 /// The `lab.toml` of `-d` or of the current folder, or else the built-in gates.
@@ -62,6 +101,15 @@ pub fn project(shared: &Shared) -> Result<Project> {
 
 pub fn run_folder(shared: &Shared) -> PathBuf {
     shared.out.clone().unwrap_or_else(|| "lab.out".into())
+}
+
+/// Fails if the record in `folder` is that of one of these runs.
+pub fn refuse_to_replace(inputs: &[PathBuf], folder: &Path) -> Result<()> {
+    let record_in = |path: &Path| path.join(RECORD).canonicalize().or_else(|_| path.canonicalize()).ok();
+    let overwrites =
+        record_in(folder).is_some_and(|target| inputs.iter().any(|run| record_in(run).as_ref() == Some(&target)));
+    ensure!(!overwrites, "the report would replace {}, which is one of its inputs; give -o DIR", folder.display());
+    Ok(())
 }
 
 /// The folder in which scratch folders are made: the one given, or else one in the cache.
@@ -100,12 +148,16 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
         ..Options::new(shared.device, device, run_folder(shared), scratch_home, &Services)
     };
     let plan = Plan::new(&project, selection, given.sample.map(usize::from), given.seed)?;
+    if given.plan {
+        return Ok(forecast::of(&plan, &options.out));
+    }
+    let earlier = given.standard.earlier(&options.out)?;
     let is_top = options.out.canonicalize().is_ok_and(|out| out == project.folder);
     ensure!(!is_top, "the run folder cannot be the project itself; give -o a folder of its own");
     let folder = Saving(RunFolder::claim(&options.out)?);
-    let report = Report::new(exl3_runner::run(&plan, &options, &folder)?);
+    let report = Report::new(exl3_runner::run(&plan, &options, &folder)?).compared_with(earlier);
     folder.0.write(&report)?;
-    present(&report, &options.out, &project.folder)
+    Ok(present(&report, &options.out, &project.folder)?.exit(given.standard.exit_code(&report)))
 }
 
 struct Saving(RunFolder);

@@ -3,6 +3,7 @@
 mod built_in;
 mod cli;
 mod commands;
+mod forecast;
 mod gate_run;
 mod generation;
 mod output;

@@ -1,5 +1,6 @@
 //! Unified diffs, as `git diff` and `diff -u` write them: which files they mean, and what they do to each.
 
+use std::ops::RangeInclusive;
 use std::path::{Component, Path};
 use std::sync::LazyLock;
 
@@ -38,26 +39,74 @@ struct Hunk {
     lines: Vec<(u8, String)>,
 }
 
-/// For each name of a file that the diff changes in any way, the paths in `folder` that it may mean.
-pub fn changed_paths(diff: &[u8], folder: &Path) -> Result<Vec<Vec<InnerPath>>, String> {
-    let text = plain(diff);
-    let mut changed: Vec<Vec<String>> = Vec::new();
+/// A file that a diff changes in any way.
+pub struct Changed {
+    /// The paths that its name may mean, likeliest first.
+    pub paths: Vec<InnerPath>,
+    hunks: Vec<Hunk>,
+}
+
+impl Changed {
+    /// The lines of `text` that were added, or that lie on both sides of a removal, counted from 1. `None` if the diff
+    /// shows no lines, or did not lead to this text.
+    pub fn lines(&self, text: &[u8]) -> Option<Vec<RangeInclusive<usize>>> {
+        let (now, mut changed, mut drift) =
+            (Vec::from_iter(text.split_inclusive(|&byte| byte == b'\n')), Vec::new(), 0);
+        for hunk in &self.hunks {
+            let mut at = hunk.start.checked_add_signed(drift)?;
+            for (index, (mark, line)) in hunk.lines.iter().enumerate() {
+                let is_replaced = || hunk.lines[index..].iter().find(|it| it.0 != b'-').is_some_and(|it| it.0 == b'+');
+                match mark {
+                    b'-' => changed.extend((!is_replaced()).then_some(at.max(1)..=at.checked_add(1)?)),
+                    _ if content(now.get(at)?) != content(line.as_bytes()) => return None,
+                    _ => at += 1,
+                }
+                changed.extend((*mark == b'+').then_some(at..=at));
+                drift += isize::from(*mark == b'+') - isize::from(*mark == b'-');
+            }
+        }
+        (!changed.is_empty()).then_some(changed)
+    }
+}
+
+/// Each file of the project in `folder` that the diff changes.
+pub fn changed_files(diff: &[u8], folder: &Path) -> Result<Vec<Changed>, String> {
+    let (text, mut changed) = (plain(diff), Vec::new());
+    let named = |names: &[&str], hunks| Changed {
+        paths: names.iter().flat_map(|name| meanings(name, folder)).collect(),
+        hunks,
+    };
     for notice in NOTICE.captures_iter(&text) {
-        let names = notice.iter().skip(1).flatten().map(|name| name.as_str().to_owned());
-        changed.push(if notice.get(3).is_some() { vec![Vec::from_iter(names).join("/")] } else { names.collect() });
+        let names: Vec<_> = notice.iter().skip(1).flatten().map(|name| name.as_str()).collect();
+        changed.push(if notice.get(3).is_some() {
+            named(&[&names.join("/")], Vec::new())
+        } else {
+            named(&names, Vec::new())
+        });
     }
     for part in parts(&text, !changed.is_empty())? {
         match part.operation() {
-            FileOperation::Rename { from, to } => changed.extend([vec![from.to_string()], vec![to.to_string()]]),
-            FileOperation::Modify { original, modified } => {
-                changed.push(vec![original.to_string(), modified.to_string()])
-            }
+            FileOperation::Modify { original, modified } => changed.push(named(&[original, modified], hunks(&part))),
+            FileOperation::Rename { from, to } => changed.extend([from, to].map(|name| named(&[name], Vec::new()))),
             FileOperation::Delete(name) | FileOperation::Create(name) | FileOperation::Copy { to: name, .. } => {
-                changed.push(vec![name.to_string()]);
+                changed.push(named(&[name], Vec::new()));
             }
         }
     }
-    Ok(changed.iter().map(|names| names.iter().flat_map(|name| meanings(name, folder)).collect()).collect())
+    Ok(changed)
+}
+
+fn hunks(part: &FilePatch<'_, str>) -> Vec<Hunk> {
+    let line = |line: &Line<'_, str>| match *line {
+        Line::Context(text) => (b' ', text.to_owned()),
+        Line::Delete(text) => (b'-', text.to_owned()),
+        Line::Insert(text) => (b'+', text.to_owned()),
+    };
+    let hunk = |hunk: &diffy::Hunk<'_, str>| Hunk {
+        start: hunk.old_range().start().saturating_sub(usize::from(!hunk.old_range().is_empty())),
+        lines: hunk.lines().iter().map(line).collect(),
+    };
+    part.patch().as_text().into_iter().flat_map(|patch| patch.hunks()).map(hunk).collect()
 }
 
 fn plain(diff: &[u8]) -> String {
@@ -118,7 +167,7 @@ impl FileDiff {
     }
 
     fn new(part: &FilePatch<'_, str>, folder: &Path) -> Result<Self, String> {
-        let hunks = part.patch().as_text().map(|patch| patch.hunks()).filter(|hunks| !hunks.is_empty());
+        let hunks = Some(hunks(part)).filter(|hunks| !hunks.is_empty());
         let (FileOperation::Modify { original, modified }, Some(hunks)) = (part.operation(), hunks) else {
             return Err("it creates, deletes or renames a file, or changes one that is not text; a mutant changes \
                         the text of existing files"
@@ -131,16 +180,7 @@ impl FileDiff {
                 "the path `{original}` leaves the project; give it relative to the project, with no `..`"
             ));
         }
-        let line = |line: &Line<'_, str>| match *line {
-            Line::Context(text) => (b' ', text.to_owned()),
-            Line::Delete(text) => (b'-', text.to_owned()),
-            Line::Insert(text) => (b'+', text.to_owned()),
-        };
-        let hunk = |hunk: &diffy::Hunk<'_, str>| Hunk {
-            start: hunk.old_range().start().saturating_sub(usize::from(!hunk.old_range().is_empty())),
-            lines: hunk.lines().iter().map(line).collect(),
-        };
-        Ok(Self { names, hunks: hunks.iter().map(hunk).collect() })
+        Ok(Self { names, hunks })
     }
 
     /// The file that the diff was made from. Where both of its names exist, the other is the edited copy or a backup.

@@ -6,6 +6,12 @@ use std::ops::Range;
 
 use regex::bytes::Regex;
 
+use crate::InnerPath;
+
+pub fn is_defined(file: &InnerPath, text: &[u8], name: &str) -> bool {
+    !definitions(file.as_str(), text, name).is_empty()
+}
+
 /// Each definition of `name`, from the name to the end of its body, in order and without overlaps.
 pub(crate) fn definitions(file: &str, text: &[u8], name: &str) -> Vec<Range<usize>> {
     let extension = file.rsplit('.').next().unwrap_or_default();

@@ -101,7 +101,7 @@ function findingItem(finding) {
   const subject = gate && [
     h("b", finding.mutant ?? gateTitle(gate)),
     finding.mutant != null && ` in ${gateTitle(gate)}`,
-    !gate.counts && [" ", tag("control, not in the verdict")],
+    !gate.counts && [" ", tag(gate.control ? "control, not in the verdict" : "left out here")],
   ];
   const content = [label, h("span", subject ?? h("b", "This run"), h("span.text", sentence(finding.text)))];
   return h(

@@ -42,6 +42,7 @@ fn result(run: &Run) -> String {
     let all = named(&|_| true).unwrap_or_default();
     match run.verdict() {
         Verdict::Empty => "Nothing was selected, so nothing was tested.".into(),
+        Verdict::Pass if run.untouched => "The change touches no gate or mutant, so there was nothing to test.".into(),
         Verdict::Pass if all.is_empty() => "No gate here counts in the verdict.".into(),
         Verdict::Pass if caught + waived == 0 => {
             format!("{all} stayed green on the real code; no fault was tried.")

@@ -9,8 +9,8 @@ use exl3_record::Verdict;
 use crate::text::one_line;
 use crate::{Error, Report};
 
-/// GitHub keeps no more than this for a job.
-const MAX_ANNOTATIONS: usize = 50;
+/// GitHub keeps no more errors than this for a step.
+const MAX_ANNOTATIONS: usize = 10;
 
 impl Report {
     /// On GitHub Actions, prints the annotations to standard error and adds to the job summary; elsewhere, does nothing.

@@ -48,7 +48,7 @@ fn gate_tests(gate: &Gate) -> Vec<TestCase> {
     let (why, log) = (explain::baseline(baseline), tail(&baseline.log, LOG_BYTES));
     let status = match baseline.status {
         Status::Green => TestCaseStatus::success(),
-        _ if !gate.counts() => skipped(&format!("{}, in a control: {why}", baseline.status)),
+        _ if !gate.counts() => skipped(&format!("{}, in a gate that does not count: {why}", baseline.status)),
         Status::Red => failure(NonSuccessKind::Failure, "red", &why, &log),
         Status::NotRun => failure(NonSuccessKind::Error, "not-run", &why, &log),
     };

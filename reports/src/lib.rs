@@ -17,10 +17,11 @@ mod github;
 mod html;
 mod junit;
 mod markdown;
+mod probes;
 mod terminal;
 mod text;
 
-use exl3_record::Run;
+use exl3_record::{Run, Verdict};
 
 pub use folder::{Error, RunFolder, read_run};
 pub use terminal::stdout_wants_colour;
@@ -39,6 +40,15 @@ impl Report {
     /// Also shows what got worse since `earlier`. The verdict does not change.
     pub fn compared_with(self, earlier: impl Into<Option<Run>>) -> Self {
         Self { earlier: earlier.into(), ..self }
+    }
+
+    /// 0 if nothing got worse since the earlier run, whatever was missed then too; otherwise 2 or the run's own.
+    pub fn exit_code_if_worse(&self) -> u8 {
+        let is_no_worse = self.regressions().is_some_and(|worse| worse.iter().all(|it| it.verdict == Verdict::Pass));
+        match self.run.verdict() {
+            Verdict::Pass | Verdict::Blind if is_no_worse => 0,
+            verdict => verdict.max(Verdict::Blind).exit_code(),
+        }
     }
 
     /// The record, with its exit code and score filled in.

@@ -4,7 +4,7 @@ use exl3_record::{Gate, Outcome, Tally, Verdict};
 
 use crate::findings::{self, Finding};
 use crate::text::{self, number, one_line};
-use crate::{Report, explain};
+use crate::{Report, explain, probes};
 
 /// A comment on GitHub holds 65,536 characters.
 const MAX_FINDINGS: usize = 30;
@@ -30,6 +30,16 @@ impl Report {
             let (all, without_fault) = (explain::score(&score.all), explain::score(&score.without_fault));
             out += &format!("\nAutomatic mutants: {all}. Without a fault: {without_fault}.\n");
         }
+        let probed = probes::rows(run);
+        if !probed.is_empty() {
+            out += &format!("\n| {} |\n|---|---|---|---|---|\n", probes::HEADINGS.join(" | "));
+            out.extend(
+                probed
+                    .iter()
+                    .take(MAX_FINDINGS)
+                    .map(|row| format!("| {} |\n", row.each_ref().map(|cell| escape(cell)).join(" | "))),
+            );
+        }
         let (untested, results): (Vec<_>, Vec<_>) = self.findings().into_iter().partition(|finding| finding.untested);
         out += &self.list("Needs attention", &results);
         out += &self.list("Did not run", &untested);
@@ -47,7 +57,7 @@ impl Report {
         let icon = if gate.counts() { icon(gate.verdict()) } else { "➖" };
         let cells = [
             escape(&findings::title(&self.run, gate)),
-            format!("{icon} {}", explain::word(gate.verdict())),
+            format!("{icon} {}", if gate.left_out.is_some() { "left out" } else { explain::word(gate.verdict()) }),
             gate.baseline.status.to_string(),
             gate.baseline.ratio.map(number).unwrap_or_default(),
             caught.to_string(),

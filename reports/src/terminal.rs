@@ -6,7 +6,7 @@ use exl3_record::{Gate, Mutant, Outcome, Status, Tally, Verdict};
 
 use crate::findings::{self, Finding};
 use crate::text::{self, count, one_line, visible};
-use crate::{Report, explain};
+use crate::{Report, explain, probes};
 
 /// With more mutants than this, those that need no attention are only counted.
 const LIST_ALL: usize = 40;
@@ -45,6 +45,7 @@ impl Report {
             }
             out.line(&[]);
         }
+        out.table(probes::HEADINGS, &probes::rows(run));
         out.findings(self, "Devices disagree", &findings::disagreements(run));
         match self.regressions() {
             Some(worse) if worse.is_empty() => out.line(&[("", "Nothing got worse since the earlier run.")]),
@@ -102,6 +103,10 @@ impl Screen {
         let width = (outcome_width, width);
         self.line(&[(BOLD, title), (DIM, "  "), (DIM, gate.about.as_deref().unwrap_or_default())]);
 
+        if let Some(why) = &gate.left_out {
+            return self
+                .line(&[(DIM, &format!("  - left out here, with {}: {why}", count(gate.mutants.len(), "mutant")))]);
+        }
         let baseline = &gate.baseline;
         let verdict = if baseline.status == Status::Green { Verdict::Pass } else { Verdict::Red };
         self.row(mark(verdict), &baseline.status.to_string(), "baseline", width, &explain::baseline(baseline));
@@ -145,7 +150,7 @@ impl Screen {
         self.row(mark, &mutant.outcome.to_string(), &mutant.name, width, &explain::mutant(gate, mutant));
         match mutant.verdict() {
             Verdict::Blind | Verdict::Red if gate.counts() => {
-                self.diff(&mutant.diff);
+                self.diff(if probes::of(mutant).is_some() { "" } else { &mutant.diff });
                 if let Some(advice) = explain::advice(gate, mutant) {
                     self.line(&[("", "      "), ("", &advice)]);
                 }
@@ -156,6 +161,20 @@ impl Screen {
             Verdict::Incomplete if mutant.outcome == Outcome::Unviable => self.log(&mutant.log),
             _ => {}
         }
+    }
+
+    fn table<const N: usize>(&mut self, headings: [&str; N], rows: &[[String; N]]) {
+        if rows.is_empty() {
+            return;
+        }
+        let headings = headings.map(str::to_owned);
+        let width =
+            |column: usize| rows.iter().chain([&headings]).map(|row| row[column].chars().count()).max().unwrap_or(0);
+        for (style, row) in [(BOLD, &headings)].into_iter().chain(rows.iter().map(|row| ("", row))) {
+            let cells = row.iter().enumerate().map(|(column, cell)| format!("{cell:<0$}  ", width(column)));
+            self.line(&[(style, cells.collect::<String>().trim_end())]);
+        }
+        self.line(&[]);
     }
 
     fn diff(&mut self, diff: &str) {

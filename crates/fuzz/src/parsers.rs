@@ -5,7 +5,7 @@ use std::hint::black_box;
 
 use exl3_mutants::auto::{self, Variants};
 use exl3_mutants::{
-    AutoTarget, DOUBLING, Depth, FileChange, InnerPath, Manifest, Mutant, Patched, Tripwire, changed_paths,
+    AutoTarget, DOUBLING, Depth, FileChange, InnerPath, Manifest, Mutant, Patched, Tripwire, changed_files,
 };
 use exl3_record::{Run, merge};
 use exl3_reports::Report;
@@ -68,7 +68,10 @@ fn manifest() -> Parser {
 fn diff() -> Parser {
     of_text("diff", &[DIFF, &DIFF.replace("a/k.cu", "\"a/k\\056cu\"")], |text| {
         shown(Mutant::from_diff("patch", text.as_bytes(), "/project".as_ref()).map(|mutant| applies(&mutant, KERNEL)));
-        shown(changed_paths(text.as_bytes(), "/project".as_ref()))
+        shown(
+            changed_files(text.as_bytes(), "/project".as_ref())
+                .map(|files| files.iter().filter_map(|it| it.lines(KERNEL.as_bytes())).count()),
+        )
     })
 }
 
@@ -85,6 +88,7 @@ fn operators() -> Parser {
     let target = AutoTarget { file: InnerPath::new("k.cu").expect("the name is valid"), functions: Vec::new() };
     of_text("operators", &samples, move |text| {
         let source = BTreeMap::from([("k.cu".to_owned(), text.to_owned())]);
+        shown(exl3_mutants::probes(&target.file, text.as_bytes()));
         auto::generate(&source, &target).is_ok_and(|(mutants, _)| {
             black_box(mutants.iter().filter(|it| it.mutant.apply(&source, DOUBLING).is_ok()).count());
             shown(Variants::new(&source, &mutants))

@@ -69,6 +69,8 @@ pub struct Gate {
     /// It is known to be blind, and kept for comparison.
     #[serde(default)]
     pub control: bool,
+    /// Why it cannot run on this device. It then does not count in the verdict.
+    pub left_out: Option<String>,
     pub baseline: Baseline,
     /// The smallest relative error that turns it red. 1000 means that or more.
     #[serde(default, with = "figure::optional")]
@@ -96,7 +98,7 @@ impl Gate {
 
     /// Whether it bears on the run's verdict.
     pub fn counts(&self) -> bool {
-        !(self.control && self.scope == Scope::Matrix)
+        !(self.control && self.scope == Scope::Matrix) && self.left_out.is_none()
     }
 
     /// Whether it is in a matrix with nothing that could show it able to fail.

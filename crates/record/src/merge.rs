@@ -131,6 +131,7 @@ fn absorb(merged: &mut Run, run: Run, label: &str) -> Result<(), MergeError> {
         (Some(known), Some(other)) if !known.split(" + ").any(|it| it == other) => Some(format!("{known} + {other}")),
         (known, other) => known.or(other),
     };
+    merged.untouched &= run.untouched;
     merged.sample = merged.sample.or(run.sample);
     merged.side_files.extend(run.side_files.into_iter().filter(|(_, file)| file.is_read));
     merged.started = merged.started.min(run.started);

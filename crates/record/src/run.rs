@@ -128,6 +128,9 @@ pub struct Run {
     pub shard: Option<Shard>,
     /// In a shard, a digest of all that was selected before the split. Only shards that agree on it are merged.
     pub selection_digest: Option<String>,
+    /// `--in-diff` found that the change touches no gate or mutant, so an empty run passes.
+    #[serde(default)]
+    pub untouched: bool,
     /// Null unless some of the selected automatic mutants were passed over.
     pub sample: Option<Sample>,
     /// When it began, in seconds since 1970 UTC.
@@ -164,6 +167,7 @@ impl Run {
             seed: 0,
             shard: None,
             selection_digest: None,
+            untouched: false,
             sample: None,
             started: 0,
             seconds: 0.0,

@@ -60,7 +60,7 @@ impl Run {
         let own = match self.state {
             State::Stopped | State::Running => Verdict::Incomplete,
             // A shard may be empty, when there are more shards than mutants.
-            State::Finished if self.gates.is_empty() && self.shard.is_none() => Verdict::Empty,
+            State::Finished if self.gates.is_empty() && self.shard.is_none() && !self.untouched => Verdict::Empty,
             State::Finished => Verdict::Pass,
         };
         match self.gates.iter().filter(|gate| gate.counts()).map(Gate::verdict).fold(own, Verdict::max) {

@@ -1,10 +1,12 @@
-//! Where automatic mutants enter a plan.
+//! Where automatic mutants and probes enter a plan.
 
 use std::collections::HashMap;
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow};
-use exl3_mutants::{AutoTarget, Gate, auto};
+use anyhow::{Context, Result, anyhow, ensure};
+use exl3_mutants::{AutoTarget, Gate, InnerPath, Mutant, auto, is_defined};
 use exl3_record::{Site, Skipped};
+use globset::GlobBuilder;
 
 use crate::Project;
 use crate::plan::{Origin, Planned};
@@ -16,41 +18,111 @@ pub(crate) struct Generated<'a> {
     pub skipped: Vec<Skipped>,
 }
 
-pub(crate) fn generate<'a>(project: &Project, gates: impl IntoIterator<Item = &'a Gate>) -> Result<Generated<'a>> {
-    let mut wanted: Vec<(AutoTarget, Vec<&Gate>)> = Vec::new();
-    for gate in gates {
-        for target in gate.auto.iter().cloned() {
-            match wanted.iter_mut().find(|(known, _)| *known == target) {
-                Some((_, gates)) => gates.push(gate),
-                None => wanted.push((target, vec![gate])),
-            }
+impl<'a> Generated<'a> {
+    /// `places` has each mutant's index by its name.
+    fn add(&mut self, places: &mut HashMap<String, usize>, mutant: Mutant, origin: Origin, gates: &[&'a Gate]) {
+        let place = *places.entry(mutant.name.clone()).or_insert(self.mutants.len());
+        if place == self.mutants.len() {
+            self.mutants.push(Planned { mutant, gates: Vec::new(), origin });
+        }
+        let new: Vec<_> = gates.iter().filter(|gate| !self.mutants[place].has_gate(gate)).collect();
+        self.mutants[place].gates.extend(new);
+    }
+
+    fn skip(&mut self, file: &InnerPath, line: usize, end_line: usize, why: &str) {
+        let skipped = Skipped { site: Site { file: file.to_string(), line, end_line }, why: why.to_owned() };
+        if !self.skipped.contains(&skipped) {
+            self.skipped.push(skipped);
         }
     }
+}
+
+pub(crate) fn generate<'a>(project: &Project, gates: impl IntoIterator<Item = &'a Gate>) -> Result<Generated<'a>> {
     let (mut generated, mut places) = (Generated::default(), HashMap::new());
-    for (target, gates) in wanted {
+    for (target, gates) in targets(project, gates, &[])? {
         let found = auto::generate(project.source(), &target).map_err(|why| anyhow!(why));
         let (mutants, unreadable) = found.with_context(|| format!("`auto` of gate `{}`", gates[0].name))?;
         for automatic in mutants.into_iter().filter(|it| !it.host_only || project.mutates_host_branches) {
-            let place = *places.entry(automatic.mutant.name.clone()).or_insert(generated.mutants.len());
-            if place == generated.mutants.len() {
-                let mutant = automatic.mutant.clone();
-                generated.mutants.push(Planned {
-                    mutant,
-                    gates: Vec::new(),
-                    origin: Origin::Automatic(automatic.into()),
-                });
-            }
-            let planned = &mut generated.mutants[place];
-            let new: Vec<_> = gates.iter().filter(|gate| !planned.has_gate(gate)).collect();
-            planned.gates.extend(new);
+            generated.add(&mut places, automatic.mutant.clone(), Origin::Automatic(automatic.into()), &gates);
         }
-        for lines in unreadable {
-            let site = Site { file: target.file.to_string(), line: lines.line, end_line: lines.end_line };
-            let skipped = Skipped { site, why: lines.why.to_owned() };
-            if !generated.skipped.contains(&skipped) {
-                generated.skipped.push(skipped);
+        unreadable.iter().for_each(|lines| generated.skip(&target.file, lines.line, lines.end_line, lines.why));
+    }
+    Ok(generated)
+}
+
+/// Those of the kernels in each gate's `auto`, or if it has none, in every CUDA file that is not a test.
+pub(crate) fn probes<'a>(project: &Project, gates: impl IntoIterator<Item = &'a Gate>) -> Result<Generated<'a>> {
+    let is_kernel_file = |file: &str| (file.ends_with(".cu") || file.ends_with(".cuh")) && !is_test(file.as_ref());
+    let files = project.backend.files(&project.manifest)?.into_iter().filter(|file| is_kernel_file(file.as_str()));
+    let everywhere: Vec<_> = files.map(|file| AutoTarget { file, functions: Vec::new() }).collect();
+    let (mut generated, mut places) = (Generated::default(), HashMap::new());
+    for (AutoTarget { file, functions }, gates) in targets(project, gates, &everywhere)? {
+        let text = project.source().read(&file).map_err(|error| format!("{file}: {error}"));
+        let kernels = text.and_then(|text| exl3_mutants::probes(&file, &text));
+        kernels.as_ref().err().into_iter().for_each(|why| generated.skip(&file, 1, 1, why));
+        let is_wanted =
+            |kernel: &str| functions.is_empty() || functions.iter().any(|it| kernel.split('-').next() == Some(it));
+        for probed in kernels.into_iter().flatten().filter(|probed| is_wanted(&probed.kernel)) {
+            if probed.mutants.len() == 1 {
+                generated.skip(
+                    &file,
+                    probed.line,
+                    probed.line,
+                    "no store was found in this kernel, so it is only skipped",
+                );
             }
+            probed.mutants.into_iter().for_each(|mutant| generated.add(&mut places, mutant, Origin::Probe, &gates));
         }
     }
     Ok(generated)
+}
+
+pub(crate) fn is_test(path: &Path) -> bool {
+    path.to_string_lossy().to_lowercase().contains("test")
+}
+
+/// Each file that the gates' `auto` names, with its gates. `otherwise` serves a gate that has no `auto`.
+pub(crate) fn targets<'a>(
+    project: &Project,
+    gates: impl IntoIterator<Item = &'a Gate>,
+    otherwise: &[AutoTarget],
+) -> Result<Vec<(AutoTarget, Vec<&'a Gate>)>> {
+    let (mut wanted, mut files) = (Vec::<(AutoTarget, Vec<&Gate>)>::new(), None);
+    for gate in gates {
+        for written in if gate.auto.is_empty() { otherwise } else { &gate.auto } {
+            let mut matching = vec![written.clone()];
+            if written.file.as_str().contains(['*', '?', '[', '{']) && project.source().read(&written.file).is_err() {
+                let files = match &mut files {
+                    Some(files) => files,
+                    None => files.insert(project.backend.files(&project.manifest)?),
+                };
+                matching =
+                    expand(project, written, files).with_context(|| format!("`auto` of gate `{}`", gate.name))?;
+            }
+            for target in matching {
+                match wanted.iter_mut().find(|(known, _)| *known == target) {
+                    Some((_, gates)) => gates.push(gate),
+                    None => wanted.push((target, vec![gate])),
+                }
+            }
+        }
+    }
+    Ok(wanted)
+}
+
+/// Each file that a glob matches, with those of the named functions that it defines.
+fn expand(project: &Project, glob: &AutoTarget, files: &[InnerPath]) -> Result<Vec<AutoTarget>> {
+    let matcher = GlobBuilder::new(glob.file.as_str()).literal_separator(true).build()?.compile_matcher();
+    let mut targets = Vec::new();
+    for file in files.iter().filter(|file| matcher.is_match(file)) {
+        let text = project.source().read(file).unwrap_or_default();
+        let functions: Vec<_> = glob.functions.iter().filter(|name| is_defined(file, &text, name)).cloned().collect();
+        targets.extend(
+            (functions.is_empty() == glob.functions.is_empty()).then(|| AutoTarget { file: file.clone(), functions }),
+        );
+    }
+    let lacking = glob.functions.iter().find(|name| !targets.iter().any(|target| target.functions.contains(name)));
+    ensure!(lacking.is_none(), "no file of `{}` defines `{}`", glob.file, lacking.map_or("", String::as_str));
+    ensure!(!targets.is_empty(), "`{}` matches no file", glob.file);
+    Ok(targets)
 }

@@ -1,15 +1,16 @@
 //! `--in-diff`: which gates and mutants a change touches. A change that cannot be placed touches them all.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
-use exl3_mutants::{DOUBLING, Gate, Includes, InnerPath, Mutant, changed_paths};
+use exl3_mutants::{DOUBLING, FileChange, Gate, Includes, InnerPath, Mutant, changed_files, lines_affected};
 use regex::bytes::Regex;
 
-use crate::Project;
 use crate::plan::Planned;
+use crate::{Project, automatic};
 
 static PROSE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?i)\.(md|rst|adoc)$|(^|/)(licen[cs]e|copying|authors|\.gitignore)$|^docs?/.*\.(png|svg|jpg|txt)$")
@@ -22,8 +23,8 @@ static HOLDS_TESTS: LazyLock<Regex> = LazyLock::new(|| {
 
 pub(crate) struct Touched<'a> {
     project: &'a Project,
-    /// The mutated files that have changed, or include one that has.
-    mutated: BTreeSet<InnerPath>,
+    /// The mutated files that have changed, or include one that has, each with the lines that this bears on.
+    mutated: HashMap<InnerPath, Vec<RangeInclusive<usize>>>,
     gates: BTreeSet<&'a str>,
 }
 
@@ -32,19 +33,25 @@ impl<'a> Touched<'a> {
         let (manifest, source) = (&project.manifest, project.source());
         let files = project.backend.files(manifest)?;
         let includes = Includes { source, files: &files };
-        let named = manifest.mutants.iter().flat_map(|mutant| files_of(project, mutant));
-        let automatic = manifest.gates.iter().flat_map(|gate| &gate.auto).map(|target| target.file.clone());
+        let named = manifest
+            .mutants
+            .iter()
+            .flat_map(|mutant| mutant.apply(source, DOUBLING))
+            .flat_map(|it| it.files)
+            .map(|it| it.file);
+        let automatic = automatic::targets(project, &manifest.gates, &[])?.into_iter().map(|(target, _)| target.file);
         let mutated: HashMap<_, _> = BTreeSet::from_iter(named.chain(automatic))
             .into_iter()
             .map(|file| (file.clone(), includes.of(&file)))
             .collect();
         let tests: Vec<_> = manifest.gates.iter().map(|gate| Tests::of(gate, &includes)).collect();
 
-        let mut touched = Self { project, mutated: BTreeSet::new(), gates: BTreeSet::new() };
-        for meanings in changed_paths(diff, &project.folder).map_err(|why| anyhow!(why))? {
-            let Some(file) = locate(&meanings, &files).or(meanings.first()) else { continue };
+        let mut touched = Self { project, mutated: HashMap::new(), gates: BTreeSet::new() };
+        for changed in changed_files(diff, &project.folder).map_err(|why| anyhow!(why))? {
+            let Some(file) = locate(&changed.paths, &files).or(changed.paths.first()) else { continue };
             let including: Vec<_> = mutated.iter().filter(|(_, included)| included.contains(file)).collect();
-            let is_code = !including.is_empty() && !HOLDS_TESTS.is_match(&source.read(file).unwrap_or_default());
+            let text = source.read(file).unwrap_or_default();
+            let is_code = !including.is_empty() && !HOLDS_TESTS.is_match(&text);
             let is_named = tests.iter().any(|tests| tests.files.contains(file));
             let is_placed = is_code || PROSE.is_match(file.as_str().as_bytes());
             for (gate, tests) in manifest.gates.iter().zip(&tests) {
@@ -53,7 +60,11 @@ impl<'a> Touched<'a> {
                     touched.gates.insert(&gate.name);
                 }
             }
-            touched.mutated.extend(including.into_iter().map(|(file, _)| file.clone()));
+            let functions = changed.lines(&text).and_then(|lines| lines_affected(&text, &lines));
+            for (including, _) in including {
+                let lines = functions.clone().filter(|_| including == file).unwrap_or(vec![1..=usize::MAX]);
+                touched.mutated.entry(including.clone()).or_default().extend(lines);
+            }
         }
         Ok(touched)
     }
@@ -70,15 +81,17 @@ impl<'a> Touched<'a> {
             || planned.gates.iter().all(|gate| self.gate(gate))
     }
 
-    /// A mutant that no longer applies is kept, so that it is reported.
+    /// A named mutant goes by its file, and an automatic one by its function. One that no longer applies is kept, so
+    /// that it is reported.
     pub fn mutant(&self, mutant: &Mutant) -> bool {
-        let files = files_of(self.project, mutant);
-        files.is_empty() || files.iter().any(|file| self.mutated.contains(file))
+        let is_affected = |change: &FileChange| {
+            let holds_site = |lines: &RangeInclusive<usize>| change.lines().iter().any(|line| lines.contains(line));
+            self.mutated
+                .get(&change.file)
+                .is_some_and(|lines| mutant.operator.is_none() || lines.iter().any(holds_site))
+        };
+        mutant.apply(self.project.source(), DOUBLING).map_or(true, |patched| patched.files.iter().any(is_affected))
     }
-}
-
-fn files_of(project: &Project, mutant: &Mutant) -> Vec<InnerPath> {
-    mutant.apply(project.source(), DOUBLING).into_iter().flat_map(|patched| patched.files).map(|it| it.file).collect()
 }
 
 /// The file that a diff means. Its paths may start in a folder above the project.

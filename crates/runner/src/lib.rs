@@ -23,6 +23,7 @@ pub mod protocol;
 mod scheduler;
 mod scratch;
 mod services;
+mod waivers;
 mod workers;
 
 pub use commands::{MANIFEST, starter};
@@ -30,7 +31,7 @@ pub use device::{DeviceChoice, require_arch};
 pub use listing::{ListedAutomatic, ListedGate, ListedMutant, Listing};
 pub use options::{Options, parse_duration, parse_size};
 pub use parallel::in_parallel;
-pub use plan::{Plan, Selection};
+pub use plan::{Count, Plan, Selection};
 pub use progress::{Progress, note};
 pub use project::Project;
 pub use scheduler::{Observer, run};

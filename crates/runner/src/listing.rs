@@ -5,8 +5,7 @@ use exl3_mutants::{DOUBLING, DeviceKind, Mutant};
 use exl3_record::Skipped;
 use serde::Serialize;
 
-use crate::plan::check_waivers;
-use crate::{Project, automatic};
+use crate::{Project, automatic, waivers};
 
 #[derive(Debug, Serialize)]
 pub struct Listing {
@@ -16,6 +15,8 @@ pub struct Listing {
     /// Empty unless they were asked for, as is `skipped`.
     pub automatic: Vec<ListedAutomatic>,
     pub skipped: Vec<Skipped>,
+    /// A sentence for each waiver that matches no mutant.
+    pub stale_waivers: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -56,7 +57,6 @@ impl Listing {
     pub fn of(project: &Project, auto: bool) -> Result<Self> {
         let manifest = &project.manifest;
         ensure!(!manifest.gates.is_empty(), "there are no gates to list; add a [gates.NAME] table");
-        check_waivers(project)?;
         let listed = |mutant: &Mutant| ListedMutant {
             name: mutant.name.clone(),
             about: mutant.about.clone(),
@@ -87,11 +87,11 @@ impl Listing {
             })
         });
         let (gates, unlisted, automatic) = (gates.collect(), unlisted.map(listed).collect(), automatic.collect());
-        Ok(Self { gates, unlisted, automatic, skipped: generated.skipped })
+        Ok(Self { gates, unlisted, automatic, skipped: generated.skipped, stale_waivers: waivers::stale(project)? })
     }
 
     pub fn has_stale(&self) -> bool {
         let listed = self.gates.iter().flat_map(|gate| gate.mutants.iter().chain(&gate.floor));
-        listed.chain(&self.unlisted).any(|mutant| mutant.stale.is_some())
+        !self.stale_waivers.is_empty() || listed.chain(&self.unlisted).any(|mutant| mutant.stale.is_some())
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use exl3_mutants::Gate;
 use exl3_record::{Device, DeviceKind};
 
 use crate::{DeviceChoice, Services};
@@ -67,6 +68,12 @@ impl Options {
 
     pub(crate) fn on_gpu(&self) -> bool {
         self.device.kind == DeviceKind::Cuda
+    }
+
+    /// Why the gate cannot run on this device.
+    pub(crate) fn lack(&self, gate: &Gate) -> Option<&'static str> {
+        let needed = gate.needs.filter(|kind| *kind != self.device.kind)?;
+        Some(if needed == DeviceKind::Cuda { "the gate needs a GPU" } else { "the gate needs the cpu device" })
     }
 
     /// The choice with `auto` settled.

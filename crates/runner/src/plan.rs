@@ -4,30 +4,23 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use exl3_mutants::auto::{self, Automatic};
 use exl3_mutants::{Gate, Mutant, Waiver, unknown_name};
 use exl3_record::{Sample, Scope, Shard, Skipped};
+use globset::Glob;
 
+use crate::automatic::Generated;
 use crate::in_diff::Touched;
-use crate::{Project, automatic, note};
+use crate::{Project, automatic, note, waivers};
 
 /// What `lab gate` or `lab matrix` asks for.
 #[derive(Clone, Debug)]
 pub enum Selection {
-    /// `mutate` holds names, `all` and `auto`.
-    Gate {
-        name: String,
-        mutate: Vec<String>,
-        patches: Vec<PathBuf>,
-        floor: bool,
-    },
-    Matrix {
-        auto: bool,
-        floor: bool,
-        shard: Option<Shard>,
-        in_diff: Option<PathBuf>,
-    },
+    /// `mutate` holds names, `all`, `auto` and `probe`.
+    Gate { name: String, mutate: Vec<String>, patches: Vec<PathBuf>, floor: bool },
+    /// `gates` holds globs; with none, every gate runs.
+    Matrix { gates: Vec<String>, probe: bool, auto: bool, floor: bool, shard: Option<Shard>, in_diff: Option<PathBuf> },
 }
 
 pub struct Plan<'a> {
@@ -37,9 +30,18 @@ pub struct Plan<'a> {
     /// The named ones first.
     pub(crate) mutants: Vec<Planned<'a>>,
     pub(crate) sample: Option<Sample>,
+    /// The diff that was given touches nothing.
+    pub(crate) is_untouched: bool,
     /// With a digest of the plan before it was split.
     pub(crate) shard: Option<(Shard, String)>,
     pub(crate) skipped: Vec<Skipped>,
+}
+
+/// How many mutants a gate is to run. One that several gates share counts for the first.
+pub struct Count<'a> {
+    pub gate: &'a str,
+    pub named: usize,
+    pub automatic: usize,
 }
 
 pub(crate) struct PlannedGate<'a> {
@@ -64,6 +66,7 @@ pub(crate) struct Planned<'a> {
 pub(crate) enum Origin {
     Named,
     Patch(PathBuf),
+    Probe,
     Automatic(Box<Automatic>),
 }
 
@@ -91,17 +94,26 @@ impl<'a> Planned<'a> {
 impl<'a> Plan<'a> {
     /// At most `sample` automatic mutants are taken, chosen by the seed.
     pub fn new(project: &'a Project, selection: &Selection, sample: Option<usize>, seed: u64) -> Result<Self> {
-        check_waivers(project)?;
+        waivers::stale(project)?.iter().for_each(|stale| note(&format!("warning: {stale}")));
         let (gates, mutants, skipped) = Default::default();
-        let mut plan = Self { project, scope: Scope::Gate, gates, mutants, sample: None, shard: None, skipped };
+        let mut plan = Self {
+            project,
+            scope: Scope::Gate,
+            gates,
+            mutants,
+            sample: None,
+            is_untouched: false,
+            shard: None,
+            skipped,
+        };
         match selection {
             Selection::Gate { name, mutate, patches, floor } => {
                 plan.add_gate(project.gate(name)?, mutate, patches, *floor)?;
                 plan.keep_sample(sample, seed);
             }
-            Selection::Matrix { auto, floor, shard, in_diff } => {
+            Selection::Matrix { gates, probe, auto, floor, shard, in_diff } => {
                 plan.scope = Scope::Matrix;
-                plan.add_every_gate(*auto, *floor)?;
+                plan.add_gates(&matching(project, gates)?, *auto, *probe, *floor)?;
                 in_diff.as_deref().map_or(Ok(()), |diff| plan.keep_touched(diff))?;
                 plan.keep_sample(sample, seed);
                 shard.iter().for_each(|shard| plan.keep_shard(*shard));
@@ -110,17 +122,35 @@ impl<'a> Plan<'a> {
         Ok(plan)
     }
 
+    pub fn counts(&self) -> Vec<Count<'_>> {
+        let count = |gate: &Gate, is_automatic: bool| {
+            self.mutants
+                .iter()
+                .filter(|it| it.gates[0].name == gate.name && it.mutant.operator.is_some() == is_automatic)
+                .count()
+        };
+        self.gates
+            .iter()
+            .map(|it| Count { gate: &it.gate.name, named: count(it.gate, false), automatic: count(it.gate, true) })
+            .collect()
+    }
+
     fn add_gate(&mut self, gate: &'a Gate, mutate: &[String], patches: &[PathBuf], floor: bool) -> Result<()> {
         let project = self.project;
         for word in mutate {
             let chosen = match (word.as_str(), project.manifest.mutant(word)) {
                 ("all", _) => project.mutants_of(gate).map(|mutant| Planned::named(mutant, gate)).collect(),
-                ("auto", _) => self.automatic([gate])?,
+                ("auto", _) => self.take(automatic::generate(project, [gate])?),
+                ("probe", None) => self.take(automatic::probes(project, [gate])?),
                 (_, Some(named)) => vec![Planned::named(named, gate)],
                 (_, None) => vec![automatic_by_name(project, gate, word)?],
             };
-            let kind = if word == "auto" { "automatic" } else { "named" };
-            ensure!(!chosen.is_empty(), "--mutate {word} selects nothing: gate `{}` has no {kind} mutants", gate.name);
+            let kind = match word.as_str() {
+                "auto" => "automatic mutants",
+                "probe" => "kernel to probe",
+                _ => "named mutants",
+            };
+            ensure!(!chosen.is_empty(), "--mutate {word} selects nothing: gate `{}` has no {kind}", gate.name);
             self.mutants.extend(chosen);
         }
         for file in patches {
@@ -142,12 +172,18 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn add_every_gate(&mut self, auto: bool, floor: bool) -> Result<()> {
-        let (project, gates) = (self.project, &self.project.manifest.gates);
-        ensure!(!gates.is_empty(), "there are no gates to run; add a [gates.NAME] table");
-        self.mutants = self.automatic(gates.iter().filter(|gate| auto && !gate.control && !gate.whole_model))?;
-        ensure!(!auto || !self.mutants.is_empty(), "--auto selects nothing: no gate has automatic mutants");
-        for gate in gates {
+    fn add_gates(&mut self, gates: &[&'a Gate], auto: bool, probe: bool, floor: bool) -> Result<()> {
+        let (project, sharp) = (self.project, gates.iter().copied().filter(|gate| !gate.control && !gate.whole_model));
+        if auto {
+            self.mutants = self.take(automatic::generate(project, sharp.clone())?);
+            ensure!(!self.mutants.is_empty(), "--auto selects nothing: no gate has automatic mutants");
+        }
+        if probe {
+            let probes = self.take(automatic::probes(project, sharp)?);
+            ensure!(!probes.is_empty(), "--probe selects nothing: no kernel was found");
+            self.mutants.extend(probes);
+        }
+        for &gate in gates {
             self.mutants.extend(project.mutants_of(gate).map(|mutant| Planned::named(mutant, gate)));
             let available = self.mutants.iter().filter(|it| it.has_gate(gate) && !it.mutant.harmless).count();
             self.gates.push(PlannedGate {
@@ -161,10 +197,9 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn automatic(&mut self, gates: impl IntoIterator<Item = &'a Gate>) -> Result<Vec<Planned<'a>>> {
-        let generated = automatic::generate(self.project, gates)?;
-        self.skipped = generated.skipped;
-        Ok(generated.mutants)
+    fn take(&mut self, generated: Generated<'a>) -> Vec<Planned<'a>> {
+        self.skipped.extend(generated.skipped);
+        generated.mutants
     }
 
     /// Also shuffles them, so that a run that is stopped has seen a fair sample too.
@@ -185,7 +220,7 @@ impl<'a> Plan<'a> {
             planned.floor = planned.floor.filter(|mutant| touched.gate(planned.gate) || touched.mutant(mutant));
             touched.gate(planned.gate) || planned.floor.is_some() || is_needed(&self.mutants, planned.gate)
         });
-        ensure!(!self.gates.is_empty(), "--in-diff selects nothing: {} touches no gate or mutant", diff.display());
+        self.is_untouched = self.gates.is_empty();
         Ok(())
     }
 
@@ -206,14 +241,29 @@ impl<'a> Plan<'a> {
     }
 }
 
+fn matching<'a>(project: &'a Project, globs: &[String]) -> Result<Vec<&'a Gate>> {
+    let gates = &project.manifest.gates;
+    ensure!(!gates.is_empty(), "there are no gates to run; add a [gates.NAME] table");
+    let mut matchers = Vec::new();
+    for glob in globs {
+        matchers.push(Glob::new(glob).context("--gate")?.compile_matcher());
+        if !gates.iter().any(|gate| matchers[matchers.len() - 1].is_match(&gate.name)) {
+            project.gate(glob).context("--gate matches nothing")?;
+        }
+    }
+    let is_wanted = |gate: &&Gate| globs.contains(&gate.name) || matchers.iter().any(|glob| glob.is_match(&gate.name));
+    Ok(gates.iter().filter(|gate| globs.is_empty() || is_wanted(gate)).collect())
+}
+
 fn is_needed(mutants: &[Planned<'_>], gate: &Gate) -> bool {
     mutants.iter().any(|planned| planned.has_gate(gate))
 }
 
 fn automatic_by_name<'a>(project: &Project, gate: &'a Gate, name: &str) -> Result<Planned<'a>> {
-    let generated = automatic::generate(project, [gate])?.mutants;
+    let generate = if name.contains(":probe:") { automatic::probes } else { automatic::generate };
+    let generated = generate(project, [gate])?.mutants;
     let all = project.manifest.mutants.iter().chain(generated.iter().map(|planned| &planned.mutant));
-    let known = all.map(|mutant| mutant.name.as_str()).chain(["all", "auto"]);
+    let known = all.map(|mutant| mutant.name.as_str()).chain(["all", "auto", "probe"]);
     let found = generated.iter().find(|planned| planned.mutant.name == name).cloned();
     found.ok_or_else(|| anyhow!(unknown_name("mutant", name, known)))
 }
@@ -222,21 +272,4 @@ fn automatic_by_name<'a>(project: &Project, gate: &'a Gate, name: &str) -> Resul
 fn read_diff(file: &Path) -> Result<Vec<u8>> {
     let path = if file == Path::new("-") { Path::new("/dev/stdin") } else { file };
     fs::read(path).with_context(|| format!("cannot read {}", file.display()))
-}
-
-/// A waiver that matches nothing would hide the day when it does.
-pub(crate) fn check_waivers(project: &Project) -> Result<()> {
-    let mut unmatched: Vec<_> = project.manifest.waivers.iter().collect();
-    let gates = &project.manifest.gates;
-    let applies = |waiver: &Waiver, gate: &Gate| waiver.gate.as_ref().is_none_or(|own| *own == gate.name);
-    unmatched.retain(|it| !gates.iter().any(|gate| applies(it, gate) && gate.mutants.contains(&it.mutant)));
-    if !unmatched.is_empty() {
-        for planned in automatic::generate(project, gates)?.mutants {
-            unmatched
-                .retain(|it| it.mutant != planned.mutant.name || !planned.gates.iter().any(|gate| applies(it, gate)));
-        }
-    }
-    let Some(waiver) = unmatched.first() else { return Ok(()) };
-    let gate = waiver.gate.as_ref().map_or("any gate".to_owned(), |gate| format!("gate `{gate}`"));
-    bail!("{}: the waiver of `{}` matches no mutant of {gate}; remove it or correct it", waiver.place, waiver.mutant)
 }

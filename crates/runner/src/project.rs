@@ -16,6 +16,8 @@ pub struct Project {
     pub(crate) name: Option<String>,
     /// As the user gave it with `-d`.
     pub(crate) dir: Option<PathBuf>,
+    /// `None` for the built-in gates.
+    pub(crate) manifest_file: Option<PathBuf>,
     /// What mutants' paths are relative to.
     pub folder: PathBuf,
     /// Whether code that `__CUDA_ARCH__` keeps from a GPU gets automatic mutants.

@@ -20,7 +20,7 @@ Examples:
 pub struct Args {
     /// A gate that `lab list` shows
     gate: String,
-    /// A mutant's name, `all` for the gate's named mutants, or `auto` for generated ones; may be repeated
+    /// A mutant's name, `all` for the gate's named mutants, `auto` for generated ones, or `probe` for three of each kernel; may be repeated
     #[arg(long, value_name = "NAME")]
     mutate: Vec<String>,
     /// A unified diff to try as a mutant; may be repeated

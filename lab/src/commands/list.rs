@@ -38,6 +38,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
         let skipped = listing.skipped.iter().map(|it| (&it.site, &it.why));
         lines.extend(skipped.map(|(at, why)| format!("  skipped {}:{}-{}: {why}", at.file, at.line, at.end_line)));
     }
+    lines.extend(listing.stale_waivers.iter().map(|stale| format!("STALE: {stale}")));
     // Names are the user's, and must not steer the terminal.
     let text: String = lines.iter().map(|line| line.trim_end().replace(char::is_control, " ") + "\n").collect();
     let verdict = if listing.has_stale() { Verdict::Incomplete } else { Verdict::Pass };

@@ -19,6 +19,12 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
+    /// Run only the gates whose names match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    gate: Vec<String>,
+    /// Add three probes for each kernel: its outputs doubled, NaN, and skipped
+    #[arg(long)]
+    probe: bool,
     /// Add the automatic mutants
     #[arg(long)]
     auto: bool,
@@ -36,6 +42,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
-    let selection = Selection::Matrix { auto: args.auto, floor: args.floor, shard: args.shard, in_diff: args.in_diff };
+    let selection = Selection::Matrix {
+        gates: args.gate,
+        probe: args.probe,
+        auto: args.auto,
+        floor: args.floor,
+        shard: args.shard,
+        in_diff: args.in_diff,
+    };
     gate_run::run(&selection, args.options, shared)
 }

@@ -17,6 +17,7 @@ mod list;
 mod matrix;
 mod report;
 mod run;
+mod waive;
 mod worker;
 
 use crate::cli::Shared;
@@ -55,6 +56,7 @@ commands! {
         Cases => cases,
         Judge => judge,
         Exec => exec,
+        Waive => waive,
         Clean => clean,
     }
     "Models" {

@@ -56,7 +56,7 @@ fn a_projects_automatic_mutant_is_caught_if_any_gate_catches_it_and_may_be_waive
     sandbox.write("project/k.cpp", &KERNEL.replace("{ return a | b;", "{ a++; return a | b;"));
     sandbox.on_project(&format!("gate sum --mutate {spare}")).is(2, "waivers.toml:2 has lapsed");
     sandbox.write("project/k.cpp", &KERNEL.replace("a | b", "b | a"));
-    sandbox.on_project("matrix --auto").is(1, "matches no mutant");
+    sandbox.lab("list -d project").is(5, "matches no mutant of any gate; it may now be `k.cpp:spare:bitwise:");
 }
 
 #[test]

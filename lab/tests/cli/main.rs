@@ -1,5 +1,6 @@
 //! The `lab` binary, run as a user runs it.
 
+mod adoption;
 mod automatic;
 mod built_in;
 mod cards;

@@ -53,7 +53,9 @@ fn in_diff_keeps_what_a_change_touches_through_headers_and_tests() {
     let sandbox = project("");
     let selected = |file: &str, exit: i32| {
         sandbox.write("change.diff", &format!("--- a/{file}\n+++ b/{file}\n@@ -0,0 +1 @@\n+new\n"));
-        sandbox.on_project("matrix --in-diff change.diff").is(exit, if exit == 1 { "selects nothing" } else { "" });
+        sandbox
+            .on_project("matrix --in-diff change.diff")
+            .is(exit, if file == "README.md" { "nothing to test" } else { "" });
         sandbox.outcomes("lab.out").iter().map(|outcome| &outcome[2..4]).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(selected("src/b.sh", 0), "b1 b2");
@@ -61,7 +63,7 @@ fn in_diff_keeps_what_a_change_touches_through_headers_and_tests() {
     assert_eq!(selected("test_b.sh", 0), "b1 b2");
     assert_eq!(selected("lab.toml", 0), "a1 a2 a3 b1 b2");
     assert_eq!(selected("conftest.py", 0), "a1 a2 a3 b1 b2");
-    selected("README.md", 1);
+    assert_eq!(selected("README.md", 0), "");
 }
 
 #[test]
@@ -118,7 +120,10 @@ fn a_waiver_excuses_one_mutant_and_must_match_one() {
     sandbox.on_project("gate blind --mutate all").is(0, "it cancels");
     sandbox.on_project("gate blind --mutate a2").is(2, "missed");
     sandbox.write("project/waivers.toml", "[[waiver]]\nmutant = 'a2'\ngate = 'blind'\nreason = 'it cancels'");
-    sandbox.on_project("matrix").is(1, "waivers.toml:2: the waiver of `a2` matches no mutant of gate `blind`");
+    sandbox
+        .on_project("gate a --mutate all")
+        .is(0, "waivers.toml:2: the waiver of `a2` matches no mutant of gate `blind`");
+    sandbox.lab("list -d project").is(5, "STALE: waivers.toml:2");
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub(crate) fn plain_code(text: &[u8]) -> Option<String> {
     String::from_utf8(code).ok()
 }
 
-pub(super) fn parse(code: &str) -> Option<Tree> {
+pub(crate) fn parse(code: &str) -> Option<Tree> {
     let (mut parser, start) = (Parser::new(), Instant::now());
     parser.set_language(&tree_sitter_cuda::LANGUAGE.into()).ok().filter(|()| code.len() <= LARGEST_FILE)?;
     let mut is_late = |_: &ParseState| start.elapsed() > PARSING_TIME;
@@ -77,7 +77,7 @@ impl<'a> Syntax<'a> for Node<'a> {
 }
 
 /// The node and all that is in it, in the order of the source.
-pub(super) fn descendants(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
+pub(crate) fn descendants(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
     let mut pending = vec![node];
     std::iter::from_fn(move || {
         let next = pending.pop()?;
@@ -87,7 +87,7 @@ pub(super) fn descendants(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
 }
 
 /// The plain name in a declarator, or of what is called: no scope, object or template arguments.
-pub(super) fn plain_name<'c>(node: Node<'_>, code: &'c str) -> &'c str {
+pub(crate) fn plain_name<'c>(node: Node<'_>, code: &'c str) -> &'c str {
     let inner = |node: &Node<'_>| node.kind().ends_with("declarator");
     let mut node = node;
     while let Some(next) = ["declarator", "name", "field"]
@@ -101,13 +101,13 @@ pub(super) fn plain_name<'c>(node: Node<'_>, code: &'c str) -> &'c str {
 }
 
 /// What a call calls, and its arguments.
-pub(super) fn call<'a, 'c>(node: Node<'a>, code: &'c str) -> Option<(&'c str, Vec<Node<'a>>)> {
+pub(crate) fn call<'a, 'c>(node: Node<'a>, code: &'c str) -> Option<(&'c str, Vec<Node<'a>>)> {
     let function = node.field("function").filter(|_| node.kind() == "call_expression")?;
     Some((plain_name(function, code), node.field("arguments")?.parts()))
 }
 
 /// Whether the expression is a statement, or one of a statement's comma-separated parts.
-pub(super) fn is_unused(node: Node<'_>) -> bool {
+pub(crate) fn is_unused(node: Node<'_>) -> bool {
     node.ancestors()
         .find(|above| above.kind() != "comma_expression")
         .is_some_and(|it| it.kind() == "expression_statement")

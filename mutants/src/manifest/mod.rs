@@ -15,7 +15,7 @@ use self::document::Document;
 pub use self::document::ManifestError;
 pub use self::schema::{AutoTarget, Pattern};
 use self::schema::{GateTable, List, Oracle, Top, WaiverFile};
-use crate::{InnerPath, Mutant, unknown_name};
+use crate::{DeviceKind, InnerPath, Mutant, unknown_name};
 
 /// Reads a file that lies beside the manifest: a patch, or the waivers.
 pub type ReadFile<'a> = &'a dyn Fn(&InnerPath) -> io::Result<Vec<u8>>;
@@ -33,6 +33,7 @@ pub struct Manifest {
     pub gates: Vec<Gate>,
     pub mutants: Vec<Mutant>,
     pub waivers: Vec<Waiver>,
+    pub waivers_file: Option<InnerPath>,
 }
 
 /// A gate, with the project's `build`, `artifacts` and `env` filled in where it gives none.
@@ -43,6 +44,8 @@ pub struct Gate {
     pub run: Vec<String>,
     /// The options of `lab cases`, if `run` is an adapter whose outputs the oracle judges.
     pub oracle: Option<Map<String, Value>>,
+    /// The only kind of device that it can run on.
+    pub needs: Option<DeviceKind>,
     pub build: Vec<String>,
     pub artifacts: Vec<InnerPath>,
     pub env: BTreeMap<String, String>,
@@ -163,6 +166,7 @@ impl Manifest {
         }
         let Some(waivers) = top.waivers else { return Ok(()) };
         let file = waivers.get_ref();
+        self.waivers_file = Some(file.clone());
         let bytes =
             read(file).map_err(|why| document.error(waivers.span().start, format!("cannot read {file}: {why}")))?;
         self.add_waivers(file.as_str(), &bytes)
@@ -230,6 +234,7 @@ fn gate(name: String, table: GateTable, shared: &Gate) -> Gate {
     Gate {
         name,
         about: table.about,
+        needs: table.needs,
         run: items(table.run),
         oracle: table.oracle.map(|oracle| match oracle {
             Oracle::Name(gate) => Map::from_iter([("gate".to_owned(), gate.into())]),

@@ -37,6 +37,7 @@ pub(super) struct GateTable {
     pub about: Option<String>,
     pub run: Option<List<String>>,
     pub oracle: Option<Oracle>,
+    pub needs: Option<DeviceKind>,
     pub build: Option<List<String>>,
     pub artifacts: Option<List<InnerPath>>,
     #[serde(default)]
@@ -114,7 +115,7 @@ pub(super) struct WaiverTable {
     pub code: Option<String>,
 }
 
-/// Where automatic mutants are made: a file, or some of its functions.
+/// Where automatic mutants are made: a file or a glob, or some of its functions.
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a table with `file`")]
 pub struct AutoTarget {

@@ -1,4 +1,4 @@
-use exl3_mutants::{DOUBLING, InnerPath, Mutant, changed_paths};
+use exl3_mutants::{DOUBLING, InnerPath, Mutant, changed_files};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -93,7 +93,7 @@ fn diffs_that_leave_the_tree_create_files_or_miscount_are_refused() {
 #[test]
 fn names_that_git_quotes_are_read() {
     let diff = b"--- \"a/k\\303\\251 1.cu\"\n+++ \"b/k\\303\\251 1.cu\"\n@@ -1 +1 @@\n-a\n+b\n";
-    assert_eq!(changed_paths(diff, "".as_ref()).unwrap()[0][0].as_str(), "ké 1.cu");
+    assert_eq!(changed_files(diff, "".as_ref()).unwrap()[0].paths[0].as_str(), "ké 1.cu");
 }
 
 #[test]

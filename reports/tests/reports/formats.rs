@@ -84,7 +84,7 @@ fn users_text_steers_no_terminal_workflow_or_markup() {
 fn a_sweep_still_fits_a_pull_request_and_a_job_log() {
     let report = Report::new(sweep());
     assert!(report.markdown().len() < 65_536);
-    assert_eq!(report.annotations(Path::new("")).lines().count(), 50);
+    assert_eq!(report.annotations(Path::new("")).lines().count(), 10);
     let terminal = report.terminal(false);
     assert_eq!((terminal.matches("✗ missed").count(), terminal.matches("✓ caught").count()), (100, 0));
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use regex::Regex;
 
+use crate::automatic::is_test;
 use crate::scratch::Inventory;
 
 const TEMPLATE: &str = include_str!("init.toml");
@@ -108,10 +109,6 @@ fn other(root: &Path) -> Guess {
         if root.join("Makefile").exists() { ("make", "", "make test") } else { ("unknown", "# ", "./my_test") };
     let building = format!("{comment}build = \"make\"\n# artifacts = [\"my_test\"]");
     Guess { kind, building, gate: "tests".to_owned(), run: run.to_owned(), sources: COMPILED }
-}
-
-fn is_test(path: &Path) -> bool {
-    path.to_string_lossy().to_lowercase().contains("test")
 }
 
 /// JSON's strings are TOML's too.

@@ -45,6 +45,7 @@ impl Project {
             manifest,
             name: Some(root.file_name().unwrap_or_default().to_string_lossy().into_owned()),
             dir: dir.map(Path::to_owned),
+            manifest_file: Some(file),
             folder: root.clone(),
             mutates_host_branches: true,
             backend: Box::new(Tree { folder, root }),

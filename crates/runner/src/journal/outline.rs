@@ -5,7 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail};
 use exl3_mutants::{DOUBLING, FileChange, Gate, Hazard, Patched, Stale};
-use exl3_record::{DeviceKind, Mutant, Run, Scope, Seen, Site, Status};
+use exl3_record::{Baseline, DeviceKind, Mutant, Run, Scope, Seen, Site, Status};
 
 use crate::executor::Executor;
 use crate::plan::{Origin, Planned};
@@ -30,13 +30,25 @@ impl Outline {
         (run.project, run.commit) = (plan.project.name.clone(), plan.project.backend.commit());
         (run.seed, run.sample, run.skipped) = (options.seed, plan.sample, plan.skipped.clone());
         (run.shard, run.selection_digest) = plan.shard.clone().unzip();
+        run.untouched = plan.is_untouched;
         run.started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        run.gates.extend(plan.gates.iter().map(|planned| exl3_record::Gate {
-            about: planned.gate.about.clone(),
-            control: planned.gate.control,
-            mutants_available: planned.available,
-            ..exl3_record::Gate::new(&planned.gate.name, plan.scope)
+        run.gates.extend(plan.gates.iter().map(|planned| {
+            exl3_record::Gate {
+                about: planned.gate.about.clone(),
+                control: planned.gate.control,
+                left_out: options.lack(planned.gate).map(str::to_owned),
+                baseline: options
+                    .lack(planned.gate)
+                    .map(|why| Baseline::not_run(format!("left out here: {why}")))
+                    .unwrap_or_default(),
+                mutants_available: planned.available,
+                ..exl3_record::Gate::new(&planned.gate.name, plan.scope)
+            }
         }));
+
+        if let Some(gate) = run.gates.first().filter(|gate| plan.scope == Scope::Gate && gate.left_out.is_some()) {
+            bail!("gate `{}` cannot run on this device: {}", gate.name, gate.left_out.as_deref().unwrap_or_default());
+        }
 
         let (mut mutants, mut runnable) = (Vec::new(), Vec::new());
         for planned in &plan.mutants {
@@ -69,6 +81,7 @@ impl Outline {
 
 fn why_left_out(planned: &Planned<'_>, options: &Options, executor: &dyn Executor) -> Option<&'static str> {
     match (planned.mutant.only_on, options.device.kind) {
+        _ if planned.gates.iter().all(|gate| options.lack(gate).is_some()) => options.lack(planned.gates[0]),
         (Some(DeviceKind::Cpu), DeviceKind::Cuda) => Some("only the cpu device can expose it"),
         (Some(DeviceKind::Cuda), DeviceKind::Cpu) => Some("only a GPU can expose it"),
         (_, DeviceKind::Cuda) if planned.mutant.hazard == Some(Hazard::Hangs) && executor.screen().is_none() => {

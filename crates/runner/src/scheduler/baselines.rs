@@ -40,7 +40,7 @@ struct GateState {
     /// Made when first needed, since a resumed run may have no use for them.
     on_device: Mutex<Option<Arc<Reference>>>,
     on_screen: Mutex<Option<Arc<Reference>>>,
-    /// The baseline or a control is not green.
+    /// The baseline or a control is not green, or the gate is left out.
     is_void: AtomicBool,
     /// When the first doubtful run since the last control ended.
     doubted_since: Mutex<Option<Instant>>,
@@ -59,7 +59,8 @@ impl<'a> Baselines<'a> {
         progress: &'a Progress,
     ) -> Self {
         let gates: Vec<_> = plan.gates.iter().map(|planned| planned.gate).collect();
-        let states = gates.iter().map(|gate| (gate.name.as_str(), GateState::default())).collect();
+        let state = |gate| GateState { is_void: options.lack(gate).is_some().into(), ..GateState::default() };
+        let states = gates.iter().map(|gate| (gate.name.as_str(), state(gate))).collect();
         let conditions = Conditions::new(options, &executor.digests().whole);
         Self { executor, journal, progress, conditions, gates, states, read_earlier: Mutex::default() }
     }

@@ -169,6 +169,10 @@ impl<'a> Scheduler<'a> {
         entry.judge(Status::Green, ran.seen);
         let lapse = entry.note.take().filter(|_| entry.verdict() == Verdict::Blind);
         (entry.note, entry.log, entry.settled_on_cpu) = (lapse.or(ran.note), ran.log, settled_on_cpu);
+        // The gates that could run did not catch it, and the other device's run will tell.
+        if let Some(why) = self.options.lack(gate) {
+            (entry.left_out, entry.note) = (Some(why.to_owned()), None);
+        }
         entry.seconds = start.elapsed().as_secs_f64();
         self.journal.append(Entry {
             gate: gate.name.clone(),

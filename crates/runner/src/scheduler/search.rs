@@ -31,8 +31,7 @@ pub(super) struct Search<'s, 'a> {
 impl<'s, 'a> Search<'s, 'a> {
     pub fn new(scheduler: &'s Scheduler<'s>, planned: &'s Planned<'a>, patched: &'s Patched) -> Self {
         let mutant = &planned.mutant;
-        let is_risky =
-            mutant.hazard == Some(Hazard::Hangs) || (planned.automatic().is_some() && mutant.only_on.is_none());
+        let is_risky = mutant.hazard == Some(Hazard::Hangs) || (mutant.operator.is_some() && mutant.only_on.is_none());
         Self {
             scheduler,
             planned,
@@ -145,7 +144,7 @@ impl<'s, 'a> Search<'s, 'a> {
             switch,
             cases: batch.names(),
             processor_seconds: batch.processor_seconds(),
-            may_fault: mutant.hazard.is_some() || self.planned.automatic().is_some(),
+            may_fault: mutant.hazard.is_some() || mutant.operator.is_some(),
             is_unlaunched: mutant.unlaunched,
             ..Job::new(gate, &reference, source)
         };

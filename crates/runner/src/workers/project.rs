@@ -61,7 +61,15 @@ impl Project {
         manifest.gates = built_in.gates.iter().map(described).collect();
         // A branch for the host is a CPU twin: part of the cpu device, and not of the engine.
         let (folder, mutates_host_branches) = (built_in.folder.clone(), false);
-        Ok(Self { manifest, name: None, dir: None, folder, mutates_host_branches, backend: Box::new(built_in) })
+        Ok(Self {
+            manifest,
+            name: None,
+            dir: None,
+            manifest_file: None,
+            folder,
+            mutates_host_branches,
+            backend: Box::new(built_in),
+        })
     }
 }
 

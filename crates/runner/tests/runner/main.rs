@@ -197,7 +197,14 @@ fn in_diff_follows_kernel_headers_and_takes_host_code_to_touch_every_gate() {
     for (file, gates) in [("engine/kernels/ptx.cuh", 1), ("engine/kernels/other.cu", 1), ("gates/src/lib.rs", 2)] {
         let diff = lab.folder.path().join("change.diff");
         fs::write(&diff, format!("--- a/{file}\n+++ b/{file}\n@@ -0,0 +1 @@\n+new\n")).unwrap();
-        let run = lab.run(&Selection::Matrix { auto: false, floor: false, shard: None, in_diff: Some(diff) });
+        let run = lab.run(&Selection::Matrix {
+            gates: Vec::new(),
+            probe: false,
+            auto: false,
+            floor: false,
+            shard: None,
+            in_diff: Some(diff),
+        });
         assert_eq!((run.gates.len(), run.gates[0].name == "other"), (gates, file.ends_with("other.cu")), "{file}");
     }
 }

@@ -37,7 +37,8 @@ fn sweep_sites(sites: usize, kind: DeviceKind, behaviour: &str) -> (Vec<Mutant>,
         folder.path().join("scratch"),
         &crate::Alone,
     );
-    let selection = Selection::Matrix { auto: true, floor: false, shard: None, in_diff: None };
+    let selection =
+        Selection::Matrix { gates: Vec::new(), probe: false, auto: true, floor: false, shard: None, in_diff: None };
     let run = crate::run(&Project::built_in(built_in, Manifest::default()).unwrap(), &selection, &options);
     let requests = fs::read_to_string(requests).unwrap();
     (run.gates[0].mutants.clone(), requests.lines().map(str::to_owned).collect())

@@ -1,0 +1,96 @@
+//! Probes: for each kernel, three faults so gross that any test of it must see them.
+
+use tree_sitter::Node;
+
+use crate::auto::syntax::{Syntax, call, descendants, is_unused, parse, plain_code, plain_name};
+use crate::{Change, InnerPath, Mutant, Splice, functions};
+
+/// The operator of every probe.
+const PROBE: &str = "probe";
+
+/// A kernel's probes. It has only the one that skips it if no store of its own could be found.
+pub struct Probed {
+    pub kernel: String,
+    pub line: usize,
+    pub mutants: Vec<Mutant>,
+}
+
+pub fn probes(file: &InnerPath, text: &[u8]) -> Result<Vec<Probed>, String> {
+    let original = str::from_utf8(text).map_err(|_| format!("{file}: it is not UTF-8"))?;
+    let code = plain_code(text).unwrap_or_default();
+    let tree = parse(&code).ok_or_else(|| format!("{file}: it is too large or too tangled to parse"))?;
+    let mut probed: Vec<Probed> = Vec::new();
+    for (function, body) in functions::definitions(tree.root_node()).filter_map(|it| Some((it, it.field("body")?))) {
+        if !code[function.start_byte()..body.start_byte()].contains("__global__") {
+            continue;
+        }
+        let name = plain_name(function, &code);
+        let overloads = probed.iter().filter(|it| it.kernel.split('-').next() == Some(name)).count();
+        let kernel = if overloads == 0 { name.to_owned() } else { format!("{name}-{}", overloads + 1) };
+        let is_part = |above: &Node<'_>| matches!(above.kind(), "template_declaration" | "linkage_specification");
+        let start = function.ancestors().take_while(is_part).last().unwrap_or(function).start_byte();
+        let mutant = |fault: &str, about: &str, insertions: Vec<(usize, &str)>| {
+            let (mut new, mut done) = (String::new(), start);
+            for (at, inserted) in insertions {
+                new.extend([&original[std::mem::replace(&mut done, at)..at], inserted]);
+            }
+            let splice = Splice { file: file.clone(), at: start, old: text[start..done].to_vec(), new };
+            let (about, operator) = (Some(format!("`{name}` {about}")), Some(PROBE.to_owned()));
+            Mutant {
+                about,
+                operator,
+                ..Mutant::new(format!("{file}:{kernel}:{PROBE}:{fault}"), Change::Splice(splice))
+            }
+        };
+        let values = stored_values(body, &code);
+        let through = |helper: &'static str, opening: &'static str| {
+            let wrapped = values.iter().flat_map(|value| [(value.start_byte(), opening), (value.end_byte(), ")")]);
+            [(start, include_str!("common.h")), (start, helper)].into_iter().chain(wrapped).collect()
+        };
+        let mut mutants = Vec::new();
+        if !values.is_empty() {
+            mutants.push(mutant(
+                "double",
+                "stores twice each value",
+                through(include_str!("double.h"), "lab_probe::twice("),
+            ));
+            mutants.push(mutant("nan", "stores NaN", through(include_str!("nan.h"), "lab_probe::nan(")));
+        }
+        // The rest of the kernel stays reachable, for builds with warnings as errors.
+        mutants.push(mutant(
+            "skip",
+            "does nothing",
+            vec![(body.start_byte() + 1, " { volatile int skip = 1; if (skip) return; }")],
+        ));
+        probed.push(Probed { kernel, line: function.start_position().row + 1, mutants });
+    }
+    Ok(probed)
+}
+
+/// What the body stores anywhere but in its own variables and shared memory, in order. None holds another.
+fn stored_values<'t>(body: Node<'t>, code: &str) -> Vec<Node<'t>> {
+    let declarators = descendants(body).filter(|node| node.kind() == "array_declarator");
+    let arrays: Vec<_> = declarators.map(|declarator| plain_name(declarator, code)).collect();
+    let is_outside = |place: Node<'_>| {
+        let first = descendants(place).find(|node| node.kind() == "identifier" && !node.text(code).ends_with("_cast"));
+        first.is_some_and(|name| !arrays.contains(&name.text(code)))
+    };
+    let is_memory = |place: Node<'_>| {
+        place.holds(|it| matches!(it.kind(), "subscript_expression" | "pointer_expression") || it.operator() == "->")
+    };
+    let stored = |node: Node<'t>| match call(node, code) {
+        Some((name, arguments)) => {
+            let stores =
+                ["store", "atomicadd", "__stc", "__stw"].iter().any(|start| name.to_lowercase().starts_with(start));
+            (stores && arguments.len() > 1 && is_outside(arguments[0])).then(|| arguments[arguments.len() - 1])
+        }
+        None if node.kind() == "assignment_expression" => node
+            .field("right")
+            .filter(|_| node.field("left").is_some_and(|place| is_memory(place) && is_outside(place))),
+        None => None,
+    };
+    let mut values: Vec<_> = descendants(body).filter(|node| is_unused(*node)).filter_map(stored).collect();
+    values.retain(|value| value.kind() != "initializer_list");
+    values.dedup_by(|inner, outer| inner.start_byte() < outer.end_byte());
+    values
+}
