@@ -108,6 +108,6 @@ fn a_program_that_was_built_outside_or_calls_what_is_missing_does_not_run() {
     let mut outside = std::process::Command::new("nvcc");
     Ran::from(outside.args(["texture.cu", "-o", "outside"]).current_dir(sandbox.path("project"))).is(0, "");
     Ran::from(&mut exec(&sandbox, "-- project/outside")).is(77, "Build the program under `lab exec`");
-    Ran::from(&mut exec(&sandbox, "-d project -- nvcc texture.cu -run"))
-        .is(77, "unsupported: the call cudaCreateTextureObject");
+    Ran::from(&mut exec(&sandbox, "-- nvcc project/texture.cu -o inside")).is(0, "");
+    Ran::from(&mut exec(&sandbox, "-- ./inside")).is(77, "unsupported: the call cudaCreateTextureObject");
 }
