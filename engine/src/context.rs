@@ -98,10 +98,11 @@ impl Context {
         self.memory.take(&self.device, rows, width)
     }
 
-    /// A counter for each tile of a split launch. They are the last ones, so that an overrun leaves the buffer.
+    /// A counter for each tile of a split launch. An odd number are the first ones and an even number the last, so that
+    /// a stray index leaves the buffer in some small case.
     pub(crate) fn arrivals(&self, tiles: usize) -> Ptr<u32> {
         assert!(tiles <= ARRIVAL_COUNTERS, "a launch of {tiles} tiles was split");
-        self.arrivals.ptr().add(ARRIVAL_COUNTERS - tiles)
+        self.arrivals.ptr().add(if tiles.is_multiple_of(2) { ARRIVAL_COUNTERS - tiles } else { 0 })
     }
 
     pub(crate) fn launch(&self, kernel: &Kernel, shape: Shape, args: &impl Pod) -> Result<()> {

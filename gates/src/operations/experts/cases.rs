@@ -16,15 +16,7 @@ pub fn of_moe_fused(setup: &Setup) -> Result<Vec<Case>> {
     all.extend(real_weights::cases(setup)?);
     all.extend([one_gate_only(), many_rows()].concat().into_iter().map(engine::against_oracle));
     all.extend(overflows().map(engine::overflowing));
-    let past_fp16 = Scenario {
-        routed_scale: 1e4,
-        limit: 0.0,
-        deviation: 8.0,
-        ..Scenario::new("output-past-fp16", &[2, 2], 2, Resident)
-    };
-    all.extend(
-        [past_fp16].into_iter().chain(combinations::scenarios()).map(|it| engine::against_oracle(it).engine_only()),
-    );
+    all.extend(beyond_other_subjects().into_iter().map(|it| engine::against_oracle(it).engine_only()));
     all.extend(at_the_limits());
     all.extend(full_size(setup).into_iter().map(engine::against_oracle));
     Ok(all)
@@ -95,6 +87,24 @@ fn overflows() -> [Scenario; 4] {
         Scenario { change: |mlp, _| overflow_bias(&mut mlp.w1), ..biased("gate-is-infinite") },
         Scenario { change: |mlp, _| overflow_bias(&mut mlp.w3), ..biased("up-is-infinite") },
     ]
+}
+
+fn beyond_other_subjects() -> Vec<Scenario> {
+    let resident = |name, loads: &[usize]| Scenario::new(name, loads, 2, Resident);
+    let mut scenarios = vec![
+        Scenario { routed_scale: 1e4, limit: 0.0, deviation: 8.0, ..resident("output-past-fp16", &[2, 2]) },
+        // The last bias ends a panel before the grid does, and the down projection has an odd number of tiles.
+        Scenario {
+            hidden: 384,
+            intermediate: 384,
+            shared: Some((256, MCG_3)),
+            biased: true,
+            splitting: SPLIT,
+            ..resident("narrow-shared-expert-with-bias", &[2, 1, 3, 2])
+        },
+    ];
+    scenarios.extend(combinations::scenarios());
+    scenarios
 }
 
 fn many_rows() -> Vec<Scenario> {

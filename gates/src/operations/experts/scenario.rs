@@ -25,7 +25,7 @@ pub struct Scenario {
     pub formats: [Format; 3],
     /// The shared expert's width and format.
     pub shared: Option<(usize, Format)>,
-    /// Gives the last three experts a bias each, on down, up and gate, and the shared expert one on down.
+    /// Gives the last three experts a bias each, on down, up and gate, and the shared expert one on up.
     pub biased: bool,
     pub change: fn(&mut Mlp, &mut Random),
     pub limit: f64,
@@ -72,7 +72,7 @@ impl Scenario {
         let experts = (0..self.loads.len()).map(|index| self.expert(&mut random, formats, index)).collect();
         let mut shared =
             self.shared.map(|(width, format)| random.mlp("shared", self.hidden, width, generator.format(format)));
-        shared.iter_mut().filter(|_| self.biased).for_each(|shared| add_bias(&mut shared.w2, &mut random));
+        shared.iter_mut().filter(|_| self.biased).for_each(|shared| add_bias(&mut shared.w3, &mut random));
         let mut ids: Vec<usize> = self.loads.iter().enumerate().flat_map(|(id, &rows)| vec![id; rows]).collect();
         ids.shuffle(&mut generator.rng);
         let weights = Rows::new(
