@@ -1,4 +1,4 @@
-// Misuses the runtime, and prints each error. It prints the same on a GPU and under `lab exec`.
+// Misuses the runtime, and prints each error. It should print the same on a GPU and under `lab exec`.
 #include <cassert>
 #include <cstdio>
 

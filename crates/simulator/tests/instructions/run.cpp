@@ -1,5 +1,5 @@
 // Runs each case of cases.txt on seeded and edge inputs through the driver, and prints a digest of its outputs. It needs
-// no CUDA to build, and prints the same on a GPU and under `lab exec`. The GPU must be sm_90 or later.
+// no CUDA to build, and should print the same on a GPU and under `lab exec`. The GPU must be sm_90 or later.
 //
 //   c++ -std=c++17 -O1 run.cpp -o run -ldl && ./run cases.txt [PTX_FILE OUTPUTS_FILE]
 #include <dlfcn.h>
