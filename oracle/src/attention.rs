@@ -112,7 +112,7 @@ pub fn heads(
 }
 
 /// One token's `Σ_v e_hv·v / (exp(sink_h) + Σ_v e_hv)`, with `e_hv = exp(q_h·v / √width)`.
-/// The only values stored are the weights `e`, relative to the largest.
+/// The only values stored are the weights `e`, relative to the largest or to their sum.
 pub fn attend(queries: &[f64], keys: &[&[f64]], sinks: &[f64], rounding: Rounding) -> Vec<f64> {
     let width = queries.len() / sinks.len();
     let mut scores = vec![0.0; sinks.len() * keys.len()];
@@ -121,14 +121,14 @@ pub fn attend(queries: &[f64], keys: &[&[f64]], sinks: &[f64], rounding: Roundin
     let mut heads = vec![0.0; queries.len()];
     for ((head, scores), sink) in heads.chunks_mut(width).zip(scores.chunks(keys.len())).zip(sinks) {
         let largest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let mut total = (sink - largest).exp();
-        for (score, key) in scores.iter().zip(keys) {
-            let weight = (score - largest).exp();
-            total += weight;
-            add_scaled(head, rounding.value(weight), key);
+        let weights: Vec<f64> = scores.iter().map(|score| (score - largest).exp()).collect();
+        let total = weights.iter().fold((sink - largest).exp(), |total, weight| total + weight);
+        let (before, after) = if rounding.of_normalised_weights { (total, 1.0) } else { (1.0, total) };
+        for (weight, key) in weights.iter().zip(keys) {
+            add_scaled(head, rounding.value(weight / before), key);
             rounding.sums.apply(head);
         }
-        head.iter_mut().for_each(|v| *v /= total);
+        head.iter_mut().for_each(|v| *v /= after);
     }
     heads
 }

@@ -60,12 +60,14 @@ pub struct Rounding {
     pub stored: Precision,
     /// Of the running sums of matrix products.
     pub sums: Precision,
+    /// Whether attention's weights are stored once divided by their sum, so that the largest is rounded too.
+    pub of_normalised_weights: bool,
 }
 
 impl Rounding {
-    pub const EXACT: Self = Self { stored: Precision::F64, sums: Precision::F64 };
+    pub const EXACT: Self = Self { stored: Precision::F64, sums: Precision::F64, of_normalised_weights: false };
     /// Beside fp16's rounding, that of f32 sums does not count.
-    pub const FP16: Self = Self { stored: Precision::Fp16, sums: Precision::F64 };
+    pub const FP16: Self = Self { stored: Precision::Fp16, ..Self::EXACT };
 
     pub fn value(self, v: f64) -> f64 {
         self.stored.value(v)

@@ -9,7 +9,7 @@ pub(super) const MULTIPLE: f64 = 4.0;
 /// length of a sum: to an estimated 1.3e-5 for 8,192 terms.
 const LEAST_OF_PRODUCTS: f64 = 1.0 / 32768.0;
 /// The same where the oracle rounds the f32 sums itself. A GPU's exponential and reciprocal are off by two last places.
-const LEAST_OF_F32: f64 = MULTIPLE * f32::EPSILON as f64;
+const LEAST_OF_F32: f64 = MULTIPLE * 2.0 * f32::EPSILON as f64;
 /// How much larger the least tolerance is for the worst element.
 const ELEMENT_TO_RMS: f64 = 4.0;
 /// The least gap between two scores, as a share of the larger, that counts as more than a tie.

@@ -15,6 +15,8 @@ use crate::problem::{Arithmetic, Fault, Problem};
 const LONGEST_FILE_FOR_ALL_FAULTS: usize = 32 << 20;
 /// A fault that leaves no more than this share of the error is named, though something else is wrong too.
 const MOST_LEFT: f64 = 0.25;
+/// Any fault must leave less than this. One that widens the tolerance could otherwise pass for an unrelated error.
+const MOST_LEFT_IF_GREEN: f64 = 0.75;
 const UNIFORM_SCALE: &str = "a scale is applied twice or not at all to the whole output";
 
 pub struct RedCase<'a> {
@@ -44,9 +46,9 @@ impl RedCase<'_> {
         let found = (fault.compare)(arithmetic);
         let (about, factor, deciding) = (fault.about.clone(), fault.factor, Measurement::deciding(&found)?);
         let error = |found: &Measurement| found.rms?.error;
-        let is_whole = deciding.status == Status::Green;
         let left =
             found.iter().find(|it| it.name == self.found.name).and_then(|it| Some(error(it)? / error(self.found)?));
+        let is_whole = deciding.status == Status::Green && left.is_none_or(|left| left <= MOST_LEFT_IF_GREEN);
         let is_near = deciding.name == self.found.name && left.is_some_and(|left| left <= MOST_LEFT);
         (is_whole || is_near).then_some(Fit { about, factor, is_whole, left: left.unwrap_or(0.0) })
     }
@@ -77,7 +79,11 @@ impl Diagnoses {
         let mut faults = red.problem.faults(red.actual);
         faults.retain(|fault| file_length <= LONGEST_FILE_FOR_ALL_FAULTS || self.cases_explained(&fault.about) > 0);
         faults.extend(red.uniform_scale());
-        let fits: Vec<_> = faults.par_iter().filter_map(|fault| red.fit(fault, arithmetic)).collect();
+        let mut fits: Vec<_> = faults.par_iter().filter_map(|fault| red.fit(fault, arithmetic)).collect();
+        // A fitted scale can pass for a part that is missing or doubled, and says less.
+        if fits.iter().any(|fit| fit.is_whole && fit.factor.is_none()) {
+            fits.retain(|fit| fit.factor.is_none());
+        }
         let location = if fits.iter().any(|fit| fit.is_whole) { None } else { location::of(red, arithmetic) };
         self.0.push(Diagnosis { case, fits, location });
     }

@@ -10,21 +10,29 @@ pub struct Arithmetic {
     pub sums: Precision,
     /// Of the result of a problem's last matrix product.
     pub outputs: Precision,
+    /// Whether attention may divide its weights by their sum before it stores them.
+    pub may_normalise_first: bool,
 }
 
 impl Arithmetic {
-    pub const EXACT: Self = Self::declared(Precision::F64, Precision::F64);
+    pub const EXACT: Self = Self { may_normalise_first: false, ..Self::declared(Precision::F64, Precision::F64) };
     /// Our engine's, which can keep a product's result in f32.
-    pub const ENGINE: Self = Self { outputs: Precision::F32, ..Self::declared(Precision::Fp16, Precision::F32) };
+    pub const ENGINE: Self = Self {
+        activations: Precision::Fp16,
+        sums: Precision::F32,
+        outputs: Precision::F32,
+        may_normalise_first: false,
+    };
 
     pub const fn declared(activations: Precision, sums: Precision) -> Self {
-        Self { activations, sums, outputs: activations }
+        Self { activations, sums, outputs: activations, may_normalise_first: true }
     }
 
     /// For the oracle's matrix products. Beside 16-bit activations, f32 sums are as good as exact, and far slower.
     pub fn rounding(self) -> Rounding {
         let is_negligible = self.sums == Precision::F32 && self.activations != Precision::F32;
-        Rounding { stored: self.activations, sums: if is_negligible { Precision::F64 } else { self.sums } }
+        let sums = if is_negligible { Precision::F64 } else { self.sums };
+        Rounding { stored: self.activations, sums, of_normalised_weights: self.may_normalise_first }
     }
 
     /// Of streams, scores and other values that need more range than fp16 has.

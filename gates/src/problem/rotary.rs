@@ -52,6 +52,9 @@ impl RotaryTable {
 
     /// The tables that a subject may have taken in its place.
     pub fn mistaken(self) -> Vec<(&'static str, Self)> {
+        if self.rope_dim == 0 {
+            return Vec::new();
+        }
         let is_compressed = self.yarn_factor.is_some();
         let mut tables = vec![
             ("it uses the rotary table of the other kind of layer", Self::of_v4(!is_compressed)),

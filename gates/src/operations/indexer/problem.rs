@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::harness::{Expected, Result};
 use crate::problem::{Arithmetic, Fault, Inputs, Output, Problem, counted, id_lists};
 
+const FEW_SCORES: usize = 32;
+
 #[derive(Clone)]
 pub struct Search {
     pub parameters: Parameters,
@@ -34,12 +36,26 @@ impl Search {
         (self.parameters.first_position + row + 1) / self.parameters.ratio
     }
 
-    /// Of the entries that the row can see.
+    /// Of the entries that the row can see. A few scores may happen to round hardly at all, so of those, each is the
+    /// worst of several tries.
     pub fn scores(&self, row: usize, arithmetic: Arithmetic) -> Vec<f64> {
+        if self.visible(row) >= FEW_SCORES {
+            return self.scores_once(row, arithmetic, 0);
+        }
+        let exact = self.scores_once(row, Arithmetic::EXACT, 0);
+        let tries = [0, 1, 2, 3].map(|number| self.scores_once(row, arithmetic, number * FEW_SCORES));
+        let worst = |(entry, &exact): (usize, &f64)| {
+            let is_worse = |score: f64, worst: f64| (score - exact).abs().total_cmp(&(worst - exact).abs()).is_gt();
+            tries.iter().fold(exact, |worst, scores| if is_worse(scores[entry], worst) { scores[entry] } else { worst })
+        };
+        exact.iter().enumerate().map(worst).collect()
+    }
+
+    fn scores_once(&self, row: usize, arithmetic: Arithmetic, first_factor: usize) -> Vec<f64> {
         let sums = if arithmetic.sums == Precision::F32 { Precision::TruncatedF32 } else { arithmetic.sums };
-        let rounding = Rounding { stored: arithmetic.wide(), sums };
+        let rounding = Rounding { stored: arithmetic.wide(), sums, ..Rounding::EXACT };
         // Equal keys would all round alike, and perhaps hardly at all. A factor on each, taken off again, parts them.
-        let factor = |entry: usize| (entry as f64 * std::f64::consts::SQRT_2).fract().exp2();
+        let factor = |entry: usize| ((first_factor + entry) as f64 * std::f64::consts::SQRT_2).fract().exp2();
         let keys = self.keys.select(0..self.visible(row));
         let keys = keys.map_rows(|entry, key| {
             let factor = factor(entry);

@@ -1,11 +1,14 @@
 //! The experts with the largest `p + bias`, or those of a table, and `ρ = scale · p / Σ_chosen p`.
 
+use std::f64::consts::{LN_2, LOG2_E};
+
 use exl3_checkpoint::{Choice, Dtype, Linear, Matrix, Moe, Tensor};
 use exl3_oracle::{Precision, Rows, Selection, linear, moe};
 use exl3_record::Measurement;
 use rand::Rng;
 use serde::{Deserialize, Serialize};
 
+use crate::harness::values::scaled;
 use crate::harness::{Expected, Result, compare};
 use crate::operations::layers::unused_layer;
 use crate::problem::{Arithmetic, Fault, Generator, Inputs, Output, Problem, counted, id_lists};
@@ -82,7 +85,9 @@ impl Routing {
     }
 
     pub fn weights(&self, arithmetic: Arithmetic, chosen: &[Vec<usize>]) -> Rows {
-        let affinities = arithmetic.single().rows(moe::affinities(&self.logits(arithmetic)));
+        // A GPU's exponential is a power of two, whose exponent is rounded first.
+        let exponents = arithmetic.single().rows(scaled(self.logits(arithmetic), LOG2_E));
+        let affinities = arithmetic.single().rows(moe::affinities(&scaled(exponents, LN_2)));
         arithmetic.wide().rows(moe::expert_weights(&self.moe, &affinities, chosen))
     }
 
