@@ -4,12 +4,15 @@ use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
 use exl3_gates::outside::{CaseList, judge, summary};
-use exl3_record::{Baseline, Device, DeviceKind, Gate, Run, Scope, State};
+use exl3_record::{Baseline, Device, DeviceKind, Gate, Measurement, Run, Scope, State, Status};
 use exl3_reports::{Report, RunFolder};
 
 use crate::cli::Shared;
 use crate::gate_run;
-use crate::output::Output;
+use crate::output::{Output, stream};
+
+/// How many red cases the terminal shows.
+const LISTED: usize = 12;
 
 /// Is your implementation right? Compare its outputs with the oracle's
 #[derive(clap::Args)]
@@ -34,10 +37,23 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     reports.begin(&Report::new(record.clone()))?;
 
     let cases = judge(&args.cases, &args.outputs)?;
+    if !shared.json {
+        stream(&red_cases(&cases));
+    }
     let about = format!("{} against the oracle, with {}", args.outputs.display(), list.declaration());
     let baseline = Baseline { note: summary(&cases), ..Baseline::from_cases(cases) };
     record.gates.push(Gate { about: Some(about), baseline, ..Gate::new(list.gate, Scope::Gate) });
     let report = Report::new(Run { state: State::Finished, seconds: clock.elapsed().as_secs_f64(), ..record });
     reports.write(&report)?;
     gate_run::present(&report, &folder, ".".as_ref())
+}
+
+fn red_cases(cases: &[Measurement]) -> String {
+    let red: Vec<_> = cases.iter().filter(|case| case.status == Status::Red).collect();
+    let line = |case: &&Measurement| {
+        let size = case.ratio.filter(|ratio| ratio.is_finite()).map(|ratio| format!(" at {ratio:.1} × the tolerance"));
+        format!("{} is red{}\n  {}\n", case.name, size.unwrap_or_default(), case.detail.as_deref().unwrap_or_default())
+    };
+    let more = (red.len() > LISTED).then(|| format!("{} more are red; the report has them all.\n", red.len() - LISTED));
+    red.iter().take(LISTED).map(line).chain(more).chain((!red.is_empty()).then(|| "\n".to_owned())).collect()
 }

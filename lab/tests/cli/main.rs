@@ -12,6 +12,7 @@ mod exec;
 mod exec_programs;
 mod forms;
 mod ground_truth;
+mod judging;
 mod matrix;
 mod models;
 mod ownership;
