@@ -21,3 +21,7 @@ find_path(DOCTEST_INCLUDE doctest/doctest.h REQUIRED)
 
 add_executable(test_expert tests/test_expert.cpp src/expert.cu)
 target_include_directories(test_expert PRIVATE src ${DOCTEST_INCLUDE})
+
+add_executable(adapter adapter/adapter.cpp src/block.cpp src/expert.cu)
+target_include_directories(adapter PRIVATE src)
+set_source_files_properties(src/block.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -28,6 +28,15 @@ fn the_cmake_example_exposes_its_blind_test() {
 }
 
 #[test]
+#[ignore = "needs cmake, ninja and doctest"]
+fn the_cmake_examples_oracle_gate_catches_every_mutant_and_has_a_low_floor() {
+    let sandbox = Sandbox::with(&[]);
+    run(&sandbox, "cmake", "gate block --mutate all --floor").is(0, "PASS");
+    assert_eq!(sandbox.outcomes("lab.out"), ["double", "nan", "trap"].map(|name| format!("block/{name} caught")));
+    assert!(sandbox.record("lab.out")["gates"][0]["floor"].as_f64().unwrap() < 0.005);
+}
+
+#[test]
 #[ignore = "needs pytest"]
 fn the_pytest_example_exposes_its_blind_test_and_an_empty_filter_is_no_pass() {
     let sandbox = exposes_the_blind_gate("pytest", "direction", "values");
