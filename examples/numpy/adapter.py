@@ -27,7 +27,7 @@ def load(path: Path) -> dict[str, np.ndarray]:
     """Every float comes as f32."""
     tensors = {}
     for name, stored in safetensors.deserialize(path.read_bytes()):
-        values = np.frombuffer(stored["data"], TYPES[stored["dtype"]]).reshape(stored["shape"])
+        values: np.ndarray = np.frombuffer(stored["data"], TYPES[stored["dtype"]]).reshape(stored["shape"])
         tensors[name] = values if stored["dtype"].startswith("I") else values.astype(np.float32)
     return tensors
 
