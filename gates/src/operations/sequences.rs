@@ -94,7 +94,8 @@ pub enum Place {
     EndOf(usize),
     /// By turns at the start and there, so that neighbouring keys differ in the upper half of their addresses.
     BothEnds,
-    /// At the start, and spare slots of the tables name no page, so that even a load whose result is unused faults.
+    /// At the start. Spare slots of the tables name no page and spare entries stay unwritten, so that even a load whose
+    /// result is unused shows.
     Fenced,
 }
 
@@ -135,8 +136,10 @@ impl Pages {
         };
         let in_use = first * page_size..(first + slots.len() + 1) * page_size;
         let entries = if first == 0 { exam.device.alloc(in_use.end) } else { exam.device.alloc_sparse(in_use.end) }?;
-        entries.fill_bytes(0..in_use.len(), shape.poison as u8)?;
-        entries.fill_bytes(in_use.clone(), shape.poison as u8)?;
+        if shape.place != Place::Fenced {
+            entries.fill_bytes(0..in_use.len(), shape.poison as u8)?;
+            entries.fill_bytes(in_use.clone(), shape.poison as u8)?;
+        }
 
         let pitch = slots.iter().map(|&(_, page)| page + 2).max().unwrap_or(1);
         let sequences = slots.iter().map(|&(sequence, _)| sequence + 1).fold(FEW_SEQUENCES, usize::max);

@@ -31,6 +31,7 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("row-batches", Scenario { batch: 3, ..large }, &[(1, 150..155), (0, 70..73)]),
         case("top-1-past-32-bits", Scenario { top_k: 1, place: Place::Past32Bits, ..USUAL }, &[(1, 200..202)]),
         case("ends-with-its-page", Scenario { place: Place::Fenced, ..USUAL }, &[(1, 255..256)]).cpu_only(),
+        case("ends-within-a-tile", Scenario { place: Place::Fenced, ..USUAL }, &[(1, 200..201)]).cpu_only(),
         case("two-levels", USUAL, &two_levels),
         case("two-levels-tied", Scenario { scores: Scores::Tied, ..wide }, &two_levels),
         case("two-levels-clustered", Scenario { scores: Scores::Clustered, ..large }, &two_levels),

@@ -41,6 +41,9 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     cases.extend(Scenario::of_tile(MCG_3, "tile-16", &[9, 16]));
     cases.extend(Scenario::of_tile(MCG_3, "tile-64", &[17, 64]));
     cases.extend(Scenario::of_tile(MCG_3, "tile-128", &[65, 257]));
+    cases.push(
+        Scenario { inputs: 128, layers: vec![(128, MCG_3); 2], ..Scenario::new(MCG_3, &[257]) }.case("tile-128-layers"),
+    );
     cases.extend(at_the_limits());
     if setup.full_size {
         cases.extend(Scenario::full_size("mcg", mcg(5.0), mcg(6.0)));
