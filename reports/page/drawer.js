@@ -1,25 +1,27 @@
 // The panel that tells all about one mutant or one baseline.
 
+const NO_PANEL = { gate: null, device: null, mutant: null, list: null };
+
 const drawer = h("dialog.drawer", {
   "aria-labelledby": "drawer-title",
   onclick: (event) => event.target === drawer && drawer.close(),
-  onclose: () => drawer.open || setLink({}),
+  onclose: () => drawer.open || setAddress(NO_PANEL, true),
 });
 
-/** Keeps the address pointing at what is open, so that it can be shared. */
-function setLink(keys) {
-  const query = String(new URLSearchParams(keys));
-  // A page inside another, as some CI systems show it, may not change its address.
-  try {
-    history.replaceState(null, "", query ? `#${query}` : location.pathname + location.search);
-  } catch {}
-}
-
+/** Shows the panel that the address names, or none. */
 function openLink() {
-  const keys = new URLSearchParams(location.hash.slice(1));
-  const gates = gatesByName.get(keys.get("gate")) ?? [];
-  const gate = gates.find((gate) => gate.device === +keys.get("device")) ?? gates[0];
-  if (gate) openFinding(gate, keys.get("mutant"));
+  const keys = address();
+  const [name, mutant] = [keys.get("gate"), keys.get("mutant")];
+  const fit = (gate) => 2 * gate.mutants.some((own) => own.name === mutant) + (gate.device === +keys.get("device"));
+  // An automatic mutant is listed under whichever gate decided it.
+  const holders = [...(gatesByName.get(name) ?? []), ...(mutantsByName.get(mutant) ?? []).map((own) => own.gate)];
+  const [gate] = holders.sort((a, b) => fit(b) - fit(a));
+  if (name == null && mutant == null) drawer.close();
+  else if (gate && (mutant == null || fit(gate) > 1)) openFinding(gate, mutant);
+  else {
+    const absence = h("div.callout.warn", h("p.why", `This run has no such ${mutant == null ? "gate" : "mutant"}.`));
+    openDrawer({ gate: name, mutant }, "Not in this run", mutant ?? name, absence);
+  }
 }
 
 function openFinding(gate, name) {
@@ -28,7 +30,10 @@ function openFinding(gate, name) {
   else openGate(gate);
 }
 
-function openDrawer(kind, title, ...content) {
+/** `link` holds the keys of its address. */
+function openDrawer(link, kind, title, ...content) {
+  const isNamedAlready = address().has("gate") || address().has("mutant");
+  setAddress({ ...NO_PANEL, ...link }, !drawer.open && !isNamedAlready);
   const close = h("button.close", { onclick: () => drawer.close(), "aria-label": "Close" }, "Esc ✕");
   fill(
     drawer,
@@ -42,9 +47,9 @@ function openDrawer(kind, title, ...content) {
 const part = (title, ...content) => h("div.part", h("h3", title), content);
 
 function openMutant(mutant) {
-  setLink({ gate: mutant.gate.name, device: mutant.gate.device, mutant: mutant.name });
   const others = mutantsByName.get(mutant.name).filter((other) => other !== mutant);
   openDrawer(
+    { gate: mutant.gate.name, device: mutant.gate.device, mutant: mutant.name },
     `Mutant under ${gateTitle(mutant.gate)}`,
     mutant.name,
     h(
@@ -98,12 +103,12 @@ function mutantList(mutants, name) {
 }
 
 function openGate(gate) {
-  setLink({ gate: gate.name, device: gate.device });
   const { baseline } = gate;
   const bound = (d) => d && `${number(d.error ?? "nan")} of ${number(d.tolerance)}`;
   const measures = Object.entries(MEASURES).filter(([key]) => baseline.cases.some((c) => c[key]));
   const red = baseline.cases.filter((c) => c.status === "red").slice(0, 3);
   openDrawer(
+    { gate: gate.name, device: gate.device },
     gate.control ? "Control gate, known to be blind" : "Gate",
     gateTitle(gate),
     h("p.about", gate.about),

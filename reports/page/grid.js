@@ -4,60 +4,71 @@ const PAGE = 50;
 /** With more columns than this, cells are only a symbol. */
 const ROOMY_COLUMNS = 6;
 
+/** The keys of the address that hold the view. */
+const FILTERS = ["text", "under", "kind", "outcomes", "differs", "page"];
+
+function filterInAddress() {
+  const [text, under, kind, outcomes, differs, page] = FILTERS.map((key) => address().get(key) ?? "");
+  return { text, under, kind, outcomes: outcomes.split(",").filter(Boolean), differs: !!differs, page: +page | 0 };
+}
+
 function gridSection() {
-  const filter = { text: "", gate: "", kind: "", outcomes: new Set(), differs: false, page: 0 };
-  const body = h("div");
+  const [rows, card, body] = [gridRows(), h("div.card.flush"), h("div")];
+  let filter;
   const show = (change) => {
     Object.assign(filter, { page: 0 }, change);
-    fill(
-      body,
-      gridPage(
-        rows.filter((row) => row.mutants.some((mutant) => matches(row, mutant, filter))),
-        filter,
-        show,
-      ),
-    );
+    const words = filter.text.toLowerCase().split(/\s+/);
+    const kept = rows.filter((row) => row.mutants.some((mutant) => matches(mutant, words, filter)));
+    filter.page = clamp(filter.page, 0, Math.max(Math.ceil(kept.length / PAGE) - 1, 0));
+    setAddress({ ...filter, outcomes: filter.outcomes.join(), page: filter.page || null });
+    fill(body, gridPage(kept, filter, show));
   };
-  const rows = gridRows();
-  show({});
-  return section("mutants", "Which gate catches what?", null, h("div.card.flush", gridFilters(filter, show), body));
+  const follow = () => {
+    if (JSON.stringify(filter) === JSON.stringify(filterInAddress())) return;
+    filter = filterInAddress();
+    fill(card, gridFilters(filter, show), body);
+    show({ page: filter.page });
+  };
+  follow();
+  addEventListener("hashchange", follow);
+  return section("mutants", "Which gate catches what?", null, card);
 }
 
 /** A row for each mutant's name: disagreements and problems first, and named ones before automatic ones. */
 function gridRows() {
   const rows = [...mutantsByName].map(([name, mutants]) => {
-    const [{ about, operator, sites, class: faultClass }] = mutants;
+    const [{ operator, class: faultClass }] = mutants;
     const differs = mutants.some((mutant) => mutant.differs);
     const rank = differs ? 0 : mutants.some((mutant) => mutant.verdict !== "pass") ? 1 : operator ? 3 : 2;
-    const text = [
-      name,
-      about,
-      operator,
-      faultClass,
-      ...sites.map((site) => site.file),
-      ...mutants.map((m) => m.reason),
-    ];
-    return { name, mutants, differs, rank, kind: operator ?? faultClass, text: text.join(" ").toLowerCase() };
+    return { name, mutants, differs, rank, kind: operator ?? faultClass };
   });
   return rows.sort((a, b) => a.rank - b.rank);
 }
 
-function matches(row, mutant, filter) {
+/** A word is sought in all that is known of the mutant, but `file:line` must be its very line. */
+function hasWord(mutant, word) {
+  const { name, about, operator, sites, outcome, reason, gate } = mutant;
+  const places = sites.map(({ file, line }) => `${file}:${line}`.toLowerCase());
+  mutant.words ??= [name, about, operator, mutant.class, outcome, reason, gate.name].join(" ").toLowerCase();
+  return mutant.words.includes(word) || places.some((it) => (/:\d+$/.test(word) ? it.endsWith(word) : it.includes(word)));
+}
+
+function matches(mutant, words, filter) {
   return (
-    row.text.includes(filter.text) &&
-    (!filter.gate || mutant.gate.name === filter.gate) &&
+    words.every((word) => !word || hasWord(mutant, word)) &&
+    (!filter.under || mutant.gate.name === filter.under) &&
     (!filter.kind || (filter.kind === "automatic") === (mutant.operator != null)) &&
-    (!filter.outcomes.size || filter.outcomes.has(mutant.outcome)) &&
+    (!filter.outcomes.length || filter.outcomes.includes(mutant.outcome)) &&
     (!filter.differs || mutant.differs)
   );
 }
 
 function gridFilters(filter, show) {
-  const toggle = (content, change) =>
+  const toggle = (content, isOn, change) =>
     h(
       "button.chip",
       {
-        "aria-pressed": "false",
+        "aria-pressed": String(isOn),
         onclick: ({ currentTarget: chip }) => {
           const pressed = chip.getAttribute("aria-pressed") !== "true";
           chip.setAttribute("aria-pressed", pressed);
@@ -71,7 +82,7 @@ function gridFilters(filter, show) {
       "select",
       { id: `${key}-filter`, "aria-label": all, onchange: (event) => show({ [key]: event.target.value }) },
       h("option", { value: "" }, all),
-      options.map((option) => h("option", { value: option }, option)),
+      options.map((option) => h("option", { value: option, selected: option === filter[key] }, option)),
     );
   const outcomes = [...groupBy(allMutants, (mutant) => mutant.outcome)].sort(([a], [b]) => bySeverity(a, b));
   return h(
@@ -80,21 +91,25 @@ function gridFilters(filter, show) {
     h("input", {
       id: "search",
       type: "search",
-      placeholder: "Name, class, file or reason   /",
+      value: filter.text,
+      placeholder: "Name, gate, outcome or file:line   /",
       "aria-label": "Search mutants",
-      oninput: (event) => show({ text: event.target.value.trim().toLowerCase() }),
+      oninput: (event) => show({ text: event.target.value }),
     }),
-    gatesByName.size > 1 && choice("gate", "All gates", [...gatesByName.keys()]),
+    gatesByName.size > 1 && choice("under", "All gates", [...gatesByName.keys()]),
     run.score && choice("kind", "Named and automatic", ["named", "automatic"]),
     h(
       "div.chips",
-      outcomes.map(([outcome, { length }]) =>
-        toggle([glyph(outcome), outcome, h("small", length.toLocaleString("en"))], (pressed) => {
-          filter.outcomes[pressed ? "add" : "delete"](outcome);
-          show({});
-        }),
-      ),
-      allMutants.some((mutant) => mutant.differs) && toggle("≠ devices disagree", (differs) => show({ differs })),
+      outcomes.map(([outcome, mutants]) => {
+        const { size } = new Set(mutants.map((mutant) => mutant.name));
+        const others = () => filter.outcomes.filter((other) => other !== outcome);
+        const label = [glyph(outcome), outcome, h("small", size.toLocaleString("en"))];
+        return toggle(label, filter.outcomes.includes(outcome), (isOn) =>
+          show({ outcomes: isOn ? [...others(), outcome] : others() }),
+        );
+      }),
+      allMutants.some((mutant) => mutant.differs) &&
+        toggle("≠ devices disagree", filter.differs, (differs) => show({ differs })),
     ),
   );
 }
@@ -102,7 +117,7 @@ function gridFilters(filter, show) {
 function gridPage(rows, filter, show) {
   const used = new Set(rows.flatMap((row) => row.mutants.map((mutant) => mutant.gate.name)));
   const wanted = (gate) =>
-    filter.gate ? gate.name === filter.gate : used.has(gate.name) || rows.length === mutantsByName.size;
+    filter.under ? gate.name === filter.under : used.has(gate.name) || rows.length === mutantsByName.size;
   const order = [...gatesByName.keys()];
   const columns = run.gates
     .filter(wanted)

@@ -11,6 +11,12 @@ function themeButton() {
   return h("button.theme", { onclick: flip, "aria-label": "Switch between light and dark" }, "◐");
 }
 
+/** Following the link itself would take the view out of the address. */
+function scrollToSection(event) {
+  event.preventDefault();
+  document.querySelector(event.currentTarget.hash).scrollIntoView();
+}
+
 const sections = [
   ["Verdict", verdictSection()],
   ["Gates", run.gates.length > 0 && plotSection()],
@@ -29,7 +35,7 @@ document.body.append(
       h(
         "nav",
         { "aria-label": "Sections" },
-        sections.map(([name, { id }]) => h("a", { href: `#${id}` }, name)),
+        sections.map(([name, { id }]) => h("a", { href: `#${id}`, onclick: scrollToSection }, name)),
       ),
       themeButton(),
     ),
@@ -52,5 +58,6 @@ addEventListener("keydown", (event) => {
   document.getElementById("search")?.focus();
 });
 addEventListener("hashchange", openLink);
-document.getElementById(location.hash.slice(1) || "top")?.scrollIntoView();
+const isFiltered = FILTERS.some((key) => address().has(key));
+document.getElementById(isFiltered ? "mutants" : location.hash.slice(1) || "top")?.scrollIntoView();
 openLink();

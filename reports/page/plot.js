@@ -45,6 +45,9 @@ function plotSection() {
     ),
   );
   arrowKeys(rows.flatMap((group) => [...group.children]).map((row) => [...row.querySelectorAll("button")]));
+  const tolerance = placed("b.tick", scale.at(0), "tolerance");
+  // On a phone, these would run into the words beside them.
+  const isMinor = (tick) => [2.5, scale.at(0), 95.5].some((word) => Math.abs(scale.at(tick) - word) < 14);
   const key = (look, label) => h("span", h(`span.mark.${look}`), label);
   return section(
     "gates",
@@ -52,7 +55,7 @@ function plotSection() {
     "A sharp gate has its baseline left of the tolerance, and every mutant far to the right." +
       (withFloors ? " Its floor is the smallest relative error that turns it red." : ""),
     h(
-      "div.card.scroll",
+      "div.card",
       h(
         `div.plot${withFloors ? ".with-floors" : ""}`,
         h(
@@ -63,7 +66,7 @@ function plotSection() {
             placed("span.tick", 2.5, "none"),
             placed("span.tick", 95.5, "other"),
             scale.ticks.map((tick) =>
-              tick ? placed("span.tick", scale.at(tick), power(tick)) : placed("b.tick", scale.at(0), "tolerance"),
+              tick ? placed(isMinor(tick) ? "span.tick.minor" : "span.tick", scale.at(tick), power(tick)) : tolerance,
             ),
           ),
           withFloors &&
@@ -87,6 +90,8 @@ function plotSection() {
           key("missed", "missed or false alarm"),
           key("harmless", "harmless rewrite"),
           allMutants.some((mutant) => mutant.outcome === "waived") && key("waived", "waived"),
+          key("caught.several", "several mutants"),
+          withFloors && h("span", "–: the floor was not measured"),
           h("span", "none: no error, or none measured"),
           h("span", "other: red by a fault, NaN, a race or an exact check"),
         ),
@@ -188,12 +193,13 @@ function mark(mutants, style) {
   const open = () =>
     several
       ? openDrawer(
+          { list: 1 },
           `Under ${gateTitle(first.gate)}`,
           label,
           mutantList(mutants, (m) => m.name),
         )
       : openMutant(first);
-  return h(`button.mark.${first.outcome === "false-alarm" ? "missed" : first.outcome}`, {
+  return h(`button.mark.${first.outcome === "false-alarm" ? "missed" : first.outcome}${several ? ".several" : ""}`, {
     style,
     title: label,
     "aria-label": label,

@@ -13,12 +13,10 @@ for (const mutant of allMutants) {
   }
 }
 
-/** The worst outcome on a line, where a mutant that any gate of a device catches is caught there. */
+/** The worst outcome on a line. A control's counts only where there is no other. */
 function lineOutcome(mutants) {
-  const outcomes = [...groupBy(mutants, (mutant) => `${mutant.gate.device} ${mutant.name}`).values()].map((same) => {
-    const outcomes = same.map((mutant) => mutant.outcome);
-    return outcomes.includes("caught") ? "caught" : outcomes.sort(bySeverity)[0];
-  });
+  const counted = [...mutants].filter((mutant) => mutant.gate.counts);
+  const outcomes = (counted.length ? counted : [...mutants]).map((mutant) => mutant.outcome);
   return (
     ["false-alarm", "missed", "uncovered", "caught"].find((o) => outcomes.includes(o)) ?? outcomes.sort(bySeverity)[0]
   );
@@ -67,7 +65,8 @@ function sourceSection() {
       badge("missed"),
       " or ",
       badge("uncovered"),
-      ". A mutant that any gate catches counts as caught.",
+      ". A faded line had no mutant tried, so nothing is known of it.",
+      run.sample && h("b", ` This is a sample: ${run.sample.taken} of ${run.sample.of} automatic mutants.`),
     ],
     files.length > 0 && h("div.card.flush.browser", sourceFiles, sourceBody),
     run.skipped.length > 0 &&
@@ -95,12 +94,13 @@ function showSource(file, wanted) {
       mutants.length === 1
         ? openMutant(mutants[0])
         : openDrawer(
+            { list: 1 },
             file,
             `Line ${line}`,
             mutantList(mutants, (mutant) => `${mutant.name} in ${gateTitle(mutant.gate)}`),
           );
     return h(
-      `div.line${outcome ? `.${LOOKS[outcome][0]}` : unread ? ".skipped" : ""}`,
+      `div.line${outcome ? `.${LOOKS[outcome][0]}` : unread ? ".skipped" : ".untried"}`,
       h("span.number", line),
       h("span.sign", outcome && h("button", { title: label, "aria-label": label, onclick: open }, glyph(outcome))),
       h("code", pieces),

@@ -30,7 +30,7 @@ function verdictSection() {
       h(
         "dl.facts",
         run.devices.map((device) => fact(device.kind, [device.name, device.arch].filter(Boolean).join(", "))),
-        fact("commit", run.commit ? h("code", run.commit.replace(/^([0-9a-f]{12})[0-9a-f]+/, "$1")) : "unknown"),
+        fact("commit", run.commit ? h("code", run.commit.replace(/([0-9a-f]{12})[0-9a-f]+/g, "$1")) : "unknown"),
         run.started > 0 && started && fact("started", `${started.slice(0, 16).replace("T", " ")} UTC`),
         run.seconds > 0 && fact("took", duration(run.seconds)),
         fact("exit", `${run.exitCode} (${run.verdict})`),

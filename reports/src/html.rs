@@ -18,6 +18,7 @@ const STYLE: &str = concat!(
 );
 const SCRIPT: &str = concat!(
     include_str!("../page/dom.js"),
+    include_str!("../page/address.js"),
     include_str!("../page/model.js"),
     include_str!("../page/code.js"),
     include_str!("../page/drawer.js"),
@@ -67,6 +68,7 @@ impl Report {
             "devices": run.devices(),
             "tally": explain::tally(run),
             "score": run.score,
+            "sample": run.sample,
             "findings": list(self.findings()),
             "regressions": self.regressions().map(list),
             "earlierCommit": self.earlier.as_ref().map(|earlier| &earlier.commit),

@@ -53,7 +53,7 @@ def test_the_grid_groups_devices_and_filters(report):
     page.press("#kind-filter", "n")
     assert each(page, ROWS) == ["double-intermediate"]
     page.click(".chip:nth-child(2)")
-    page.press("#gate-filter", "r")
+    page.press("#under-filter", "r")
     assert each(page, ROWS) == ["f32-angle"]
 
 
@@ -136,3 +136,62 @@ def test_ten_thousand_mutants_make_a_small_document(report):
     assert each(page, ROWS) == ["store-9876"]
     page.click("tr:last-child .cell")
     assert each(page, "#drawer-title") == ["store-9876"]
+
+
+def test_back_closes_a_mutant_and_stays_in_the_report(report):
+    page = report("mixed")
+    page.click("tr:last-child .cell")
+    expect(page.locator("dialog[open]")).to_have_count(1)
+    page.go_back()
+    expect(page.locator("dialog[open]")).to_have_count(0)
+    assert each(page, ROWS)
+    page.go_forward()
+    expect(page.locator("dialog[open]")).to_have_count(1)
+
+
+def test_a_reload_keeps_the_search_and_the_filters(report):
+    page = report("mixed")
+    page.fill("#search", "moe")
+    page.click(".chip:nth-child(2)")
+    page.select_option("#kind-filter", "automatic")
+    page.click("nav a:last-child")
+    assert each(page, ROWS) == ["guard-1"]
+    page.reload()
+    assert each(page, ROWS) == ["guard-1"]
+    assert each(page, "#search, #kind-filter", "value") == ["moe", "automatic"]
+    assert len(each(page, ".chip[aria-pressed=true]")) == 1
+
+
+def test_a_link_to_what_is_not_in_the_run_says_so(report):
+    for fragment in ["gate=moe-fused&mutant=gone", "gate=gone"]:
+        page = report("mixed", fragment)
+        assert each(page, "dialog[open] .eyebrow, #drawer-title") == ["Not in this run", "gone"]
+        assert not each(page, "dialog .good")
+
+
+def test_search_takes_gates_outcomes_several_words_and_lines(report):
+    page = report("mixed")
+    for text, rows in [
+        ("logits-narrow", ["double-intermediate"]),
+        ("uncovered", ["index-1"]),
+        ("MISSED  moe-fused", ["guard-1"]),
+        ("moe.cu:3", ["index-1", "index-2", "index-3"]),
+        ("moe.cu:33", []),
+    ]:
+        page.fill("#search", text)
+        assert each(page, ROWS) == rows, text
+
+
+def test_a_sample_says_so_and_its_untried_lines_do_not_look_safe(report):
+    page = report("sample")
+    assert "a sample: 1 of 200" in each(page, "h1")[0]
+    assert "199 of 200 automatic mutants were not tried" in each(page, "#untested")[0]
+    assert each(page, ".source .untried code") and "nothing is known of it" in each(page, "#source .lead")[0]
+
+
+def test_the_plots_axis_stays_in_view_on_a_phone(report):
+    page = report("mixed")
+    page.set_viewport_size({"width": 390, "height": 400})
+    page.evaluate("document.querySelector('.plot-gate:last-of-type, .plot > .key').scrollIntoView({block: 'end', behavior: 'instant'})")
+    [axis] = each(page, ".axis .track", "getBoundingClientRect().toJSON()")
+    assert 0 < axis["top"] < 400 and axis["right"] <= 390

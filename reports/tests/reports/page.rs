@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use exl3_record::{Run, State};
+use exl3_record::{Run, Sample, State};
 use exl3_reports::Report;
 
 use crate::examples::*;
@@ -20,6 +20,7 @@ fn the_page_works_in_a_browser() {
         ("untried", Report::new(untried)),
         ("killed", Report::new(Run { state: State::Running, gates: vec![], ..main_job() })),
         ("caught-and-missed", Report::new(Run { gates: [main_job().gates, blind().gates].concat(), ..main_job() })),
+        ("sample", Report::new(Run { sample: Some(Sample { taken: 1, of: 200 }), ..main_job() })),
         ("hostile", Report::new(hostile())),
         ("sweep", Report::new(sweep())),
     ] {
