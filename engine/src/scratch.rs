@@ -17,10 +17,10 @@ use crate::context::{View, lock};
 const ALIGNMENT: usize = 256;
 
 #[derive(Clone, Default)]
-pub(crate) struct Memory(Arc<Mutex<Stock>>);
+pub(crate) struct Memory(Arc<Mutex<Buffers>>);
 
 #[derive(Default)]
-struct Stock {
+struct Buffers {
     spares: Vec<Arc<Buffer<u8>>>,
     arena: Option<Arc<Buffer<u8>>>,
     /// The start and end of each part of the arena that is in use.
@@ -39,7 +39,7 @@ pub struct Scratch<T> {
     element: PhantomData<T>,
 }
 
-impl Stock {
+impl Buffers {
     /// The first gap that is large enough, so the same requests always get the same parts.
     fn take_part(&mut self, bytes: usize) -> Option<(Arc<Buffer<u8>>, usize)> {
         let (arena, bytes, mut start) = (self.arena.clone()?, bytes.next_multiple_of(ALIGNMENT), 0);
@@ -69,7 +69,7 @@ impl Stock {
 impl Memory {
     pub fn fit_to(&self, device: &Device, rehearsal: impl FnOnce() -> Result<()>) -> Result<()> {
         let stand_in = Arc::new(device.alloc(ALIGNMENT)?);
-        *lock(&self.0) = Stock { arena: Some(stand_in), needed: Some(ALIGNMENT), ..Stock::default() };
+        *lock(&self.0) = Buffers { arena: Some(stand_in), needed: Some(ALIGNMENT), ..Buffers::default() };
         let outcome = rehearsal();
         let needed = std::mem::take(&mut *lock(&self.0)).needed.unwrap_or(ALIGNMENT);
         outcome?;

@@ -6,10 +6,10 @@ use exl3_record::Run;
 use exl3_runner::Plan;
 use serde_json::{Value, json};
 
-use crate::output::Output;
+use crate::output::Printout;
 
 /// The times are those of the run in `folder`, if there is one.
-pub fn of(plan: &Plan<'_>, folder: &Path) -> Output {
+pub fn of(plan: &Plan<'_>, folder: &Path) -> Printout {
     let earlier = exl3_reports::read_run(folder).ok();
     let counts = plan.counts();
     let minutes: Vec<_> =
@@ -42,7 +42,7 @@ pub fn of(plan: &Plan<'_>, folder: &Path) -> Output {
     let gates = gates.map(
         |(it, minutes)| json!({"name": it.gate, "named": it.named, "automatic": it.automatic, "minutes": minutes}),
     );
-    Output::new(
+    Printout::new(
         text,
         json!({"gates": Value::from_iter(gates), "named": named, "automatic": automatic, "minutes": total}),
     )

@@ -11,7 +11,7 @@ use exl3_reports::{Report, RunFolder, read_run, stdout_wants_colour};
 use exl3_runner::{Observer, Options, Plan, Project, Selection, parse_duration, parse_size, require_arch};
 
 use crate::cli::Shared;
-use crate::output::{Output, note};
+use crate::output::{Printout, note};
 use crate::services::Services;
 use crate::{built_in, forecast};
 
@@ -117,7 +117,7 @@ pub fn scratch_home(given: Option<&Path>) -> Result<PathBuf> {
     Ok(given.map_or_else(|| exl3_device::cache_folder("scratch"), |given| Ok(given.to_owned()))?)
 }
 
-pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<Output> {
+pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<Printout> {
     let project = project(shared)?;
     let info = built_in::describe(shared.device, Project::is_meant(shared.dir.as_deref()))?;
     let device = built_in::recorded(&info);
@@ -180,10 +180,10 @@ pub fn command() -> Vec<String> {
 }
 
 /// The output of a command whose report is in `folder`. Its file names are relative to `sources`.
-pub fn present(report: &Report, folder: &Path, sources: &Path) -> Result<Output> {
+pub fn present(report: &Report, folder: &Path, sources: &Path) -> Result<Printout> {
     if let Err(error) = report.publish_to_github(sources) {
         note(&format!("warning: no job summary: {error}"));
     }
     let text = format!("{}Report: {}", report.terminal(stdout_wants_colour()), folder.join("index.html").display());
-    Ok(Output::new(text, serde_json::to_value(report.run())?).exit(report.run().exit_code))
+    Ok(Printout::new(text, serde_json::to_value(report.run())?).exit(report.run().exit_code))
 }

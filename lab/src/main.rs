@@ -17,8 +17,8 @@ fn main() -> ExitCode {
     let json = arguments.iter().take_while(|word| *word != "--").any(|word| word == "--json");
     output::report_panics(json);
     let output = match cli::parse(arguments) {
-        Ok(cli) => cli.command.run(&cli.shared).unwrap_or_else(|error| output::Output::failure(&error)),
-        Err(usage) => output::Output::usage(&usage, json),
+        Ok(cli) => cli.command.run(&cli.shared).unwrap_or_else(|error| output::Printout::failure(&error)),
+        Err(usage) => output::Printout::usage(&usage, json),
     };
     output.finish(json)
 }

@@ -10,13 +10,13 @@ const BAD_INPUT: u8 = 1;
 const BUG: u8 = 70;
 
 /// A command's result in both forms; `--json` chooses one.
-pub struct Output {
+pub struct Printout {
     text: String,
     json: Value,
     exit: u8,
 }
 
-impl Output {
+impl Printout {
     /// A success. A final newline is added to the text if it lacks one.
     pub fn new(text: impl Into<String>, json: Value) -> Self {
         Self { text: text.into(), json, exit: 0 }

@@ -9,7 +9,7 @@ use diffy::patch_set::{FileOperation, FilePatch, ParseOptions, PatchSet};
 use regex::Regex;
 
 use crate::edit::line_ending;
-use crate::{InnerPath, Source};
+use crate::{InnerPath, SourceFiles};
 
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m").expect("a fixed pattern"));
 /// The lines by which `diff -r` and git tell of a change that they show no text for.
@@ -184,7 +184,7 @@ impl FileDiff {
     }
 
     /// The file that the diff was made from. Where both of its names exist, the other is the edited copy or a backup.
-    pub(crate) fn target(&self, source: &dyn Source) -> &InnerPath {
+    pub(crate) fn target(&self, source: &dyn SourceFiles) -> &InnerPath {
         let existing = |paths| <[InnerPath]>::iter(paths).find_map(|path| Some((path, source.read(path).ok()?)));
         let files: Vec<(&InnerPath, Vec<u8>)> =
             self.names.iter().map(|paths| &paths[..]).filter_map(existing).collect();

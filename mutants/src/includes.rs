@@ -6,13 +6,13 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-use crate::{InnerPath, Source};
+use crate::{InnerPath, SourceFiles};
 
 static INCLUDE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r#"(?m)^\s*#\s*include\s*["<](?:\.\.?/)*([^">]+)[">]"#).expect("a fixed pattern"));
 
 pub struct Includes<'a> {
-    pub source: &'a dyn Source,
+    pub source: &'a dyn SourceFiles,
     /// Every file of the source.
     pub files: &'a [InnerPath],
 }

@@ -15,11 +15,11 @@ pub const DOUBLING: f64 = 1.0;
 const EPS: &str = "{eps}";
 
 /// The files that mutants apply to.
-pub trait Source {
+pub trait SourceFiles {
     fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>>;
 }
 
-impl Source for BTreeMap<String, String> {
+impl SourceFiles for BTreeMap<String, String> {
     fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>> {
         let text = self.get(file.as_str()).ok_or(io::ErrorKind::NotFound)?;
         Ok(text.clone().into_bytes())
@@ -109,7 +109,7 @@ impl Mutant {
     }
 
     /// Applies the change in memory. `{eps}` becomes a literal that C, Rust and Python all read.
-    pub fn apply(&self, source: &dyn Source, eps: f64) -> Result<Patched, Stale> {
+    pub fn apply(&self, source: &dyn SourceFiles, eps: f64) -> Result<Patched, Stale> {
         let fill = |text: &str| text.replace(EPS, &format!("{eps:.6e}"));
         let mut patched = Patched { files: Vec::new() };
         match &self.change {
@@ -137,7 +137,7 @@ impl Mutant {
 impl Patched {
     fn rewrite(
         &mut self,
-        source: &dyn Source,
+        source: &dyn SourceFiles,
         file: &InnerPath,
         change: impl FnOnce(&[u8]) -> Result<Vec<u8>, String>,
     ) -> Result<(), Stale> {

@@ -1,8 +1,8 @@
 //! The sentences that every report shares.
 
 use exl3_record::{
-    Advice, Baseline, Gate, Headroom, Measurement, Mutant, Outcome, Reason, Run, Separation, State, Status, Tally,
-    Verdict,
+    Advice, Baseline, GateResult, Headroom, Measurement, Mutant, Outcome, Reason, Run, Separation, State, Status,
+    Tally, Verdict,
 };
 
 use crate::text::{self, count, number};
@@ -26,7 +26,7 @@ pub fn headline(run: &Run) -> String {
 
 fn result(run: &Run) -> String {
     let gates = || run.gates.iter().filter(|gate| gate.counts());
-    let named = |test: &dyn Fn(&Gate) -> bool| {
+    let named = |test: &dyn Fn(&GateResult) -> bool| {
         let mut names: Vec<&str> = gates().filter(|gate| test(gate)).map(|gate| gate.name.as_str()).collect();
         names.sort_unstable();
         names.dedup();
@@ -54,7 +54,7 @@ fn result(run: &Run) -> String {
         Verdict::Pass => format!("{all} stayed green on the real code and caught all {caught} mutants."),
         Verdict::Blind => match named(&|gate| gate.verdict() == Verdict::Blind && !gate.lacks_mutants()) {
             Some(blind) => format!("{blind} stayed green on broken code: {} got past.", count(escaped, "mutant")),
-            None => format!("No mutant tests {}.", named(&Gate::lacks_mutants).unwrap_or_default()),
+            None => format!("No mutant tests {}.", named(&GateResult::lacks_mutants).unwrap_or_default()),
         },
         Verdict::Incomplete if run.state != State::Finished => "The run did not reach its end.".into(),
         Verdict::Incomplete => {
@@ -103,7 +103,7 @@ pub fn baseline(baseline: &Baseline) -> String {
     sentences([found, baseline.note.clone()])
 }
 
-pub fn mutant(gate: &Gate, mutant: &Mutant) -> String {
+pub fn mutant(gate: &GateResult, mutant: &Mutant) -> String {
     let case = mutant.case.as_ref();
     let ratio = mutant.ratio.map(|ratio| format!(", at ratio {}", number(ratio))).unwrap_or_default();
     let found = match mutant.outcome {
@@ -140,7 +140,7 @@ fn headroom(Headroom { moved, factor }: Headroom) -> String {
 }
 
 /// What to change in the test, so that it catches this mutant.
-pub fn advice(gate: &Gate, mutant: &Mutant) -> Option<String> {
+pub fn advice(gate: &GateResult, mutant: &Mutant) -> Option<String> {
     Some(match gate.advice(mutant)? {
         Advice::AddACase => {
             "Add a case that executes this code, or see that the one which should is not skipped.".into()
@@ -159,7 +159,7 @@ pub fn advice(gate: &Gate, mutant: &Mutant) -> Option<String> {
 }
 
 /// The one tolerance that would do for a gate that missed several mutants, if there is one.
-pub fn common_tolerance(gate: &Gate) -> Option<String> {
+pub fn common_tolerance(gate: &GateResult) -> Option<String> {
     gate.mutants.iter().filter(|mutant| mutant.outcome == Outcome::Missed).nth(1)?;
     let Separation::At(x) = gate.separation()? else { return None };
     Some(format!("A tolerance of {} would separate the baseline from every mutant.", number(x)))

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use exl3_record::{Change, Gate, Mutant, Outcome, Regression, Run, Sample, State, Status, Verdict};
+use exl3_record::{Change, GateResult, Mutant, Outcome, Regression, Run, Sample, State, Status, Verdict};
 
 use crate::text::{self, count, number};
 use crate::{Report, explain};
@@ -12,7 +12,7 @@ pub struct Finding<'a> {
     pub verdict: Verdict,
     /// A word or two, such as "missed".
     pub label: String,
-    pub gate: Option<&'a Gate>,
+    pub gate: Option<&'a GateResult>,
     pub mutant: Option<&'a Mutant>,
     pub text: String,
     /// It tells of something that was not tested, rather than of a result.
@@ -20,8 +20,8 @@ pub struct Finding<'a> {
 }
 
 impl<'a> Finding<'a> {
-    fn new(verdict: Verdict, label: impl ToString, gate: Option<&'a Gate>, text: impl Into<String>) -> Self {
-        let verdict = if gate.is_none_or(Gate::counts) { verdict } else { Verdict::Pass };
+    fn new(verdict: Verdict, label: impl ToString, gate: Option<&'a GateResult>, text: impl Into<String>) -> Self {
+        let verdict = if gate.is_none_or(GateResult::counts) { verdict } else { Verdict::Pass };
         Self { verdict, label: label.to_string(), gate, mutant: None, text: text.into(), untested: false }
     }
 
@@ -40,7 +40,7 @@ impl<'a> Finding<'a> {
 }
 
 /// A gate's name, with its device where the run has several.
-pub fn title(run: &Run, gate: &Gate) -> String {
+pub fn title(run: &Run, gate: &GateResult) -> String {
     let control = if gate.control { " (control)" } else { "" };
     match device_label(run, gate) {
         Some(device) => format!("{}{control} on {device}", gate.name),
@@ -49,7 +49,7 @@ pub fn title(run: &Run, gate: &Gate) -> String {
 }
 
 /// The device's kind, or its name if that is needed to tell it from the others.
-pub fn device_label(run: &Run, gate: &Gate) -> Option<String> {
+pub fn device_label(run: &Run, gate: &GateResult) -> Option<String> {
     let device = gate.device.as_ref()?;
     let shared = run.devices().iter().any(|&other| other != device && other.kind == device.kind);
     Some(if shared { device.name.clone() } else { device.kind.to_string() })
@@ -108,7 +108,7 @@ impl Report {
     }
 }
 
-fn of_gate(gate: &Gate) -> Vec<Finding<'_>> {
+fn of_gate(gate: &GateResult) -> Vec<Finding<'_>> {
     let finding = |verdict, label: &str, text: String| Finding::new(verdict, label, Some(gate), text);
     let mut findings = match gate.baseline.status {
         Status::Red => vec![finding(Verdict::Red, "red", explain::baseline(&gate.baseline))],

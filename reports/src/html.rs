@@ -1,6 +1,6 @@
 //! A run as one page that needs nothing else. The wording is made here, and the scripts in `page/` lay it out.
 
-use exl3_record::{Gate, Mutant, Run, Verdict};
+use exl3_record::{GateResult, Mutant, Run, Verdict};
 use serde_json::{Value, json};
 
 use crate::findings::{self, Finding};
@@ -90,7 +90,7 @@ fn finding_view(run: &Run, finding: &Finding) -> Value {
     })
 }
 
-fn gate_view(run: &Run, gate: &Gate) -> Value {
+fn gate_view(run: &Run, gate: &GateResult) -> Value {
     let mut baseline = json!(gate.baseline);
     baseline["why"] = explain::baseline(&gate.baseline).into();
     baseline["log"] = tail(&gate.baseline.log, LOG_BYTES).into();
@@ -109,7 +109,7 @@ fn gate_view(run: &Run, gate: &Gate) -> Value {
     })
 }
 
-fn mutant_view(gate: &Gate, mutant: &Mutant) -> Value {
+fn mutant_view(gate: &GateResult, mutant: &Mutant) -> Value {
     let quiet = mutant.is_automatic() && mutant.verdict() == Verdict::Pass;
     let mut view = json!(mutant);
     view["why"] = explain::mutant(gate, mutant).into();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use exl3_record::{Gate, Mutant, Outcome, Status, Verdict};
+use exl3_record::{GateResult, Mutant, Outcome, Status, Verdict};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use crate::text::{one_line, tail, visible};
@@ -43,7 +43,7 @@ impl Report {
     }
 }
 
-fn gate_tests(gate: &Gate) -> Vec<TestCase> {
+fn gate_tests(gate: &GateResult) -> Vec<TestCase> {
     let baseline = &gate.baseline;
     let (why, log) = (explain::baseline(baseline), tail(&baseline.log, LOG_BYTES));
     let status = match baseline.status {
@@ -61,7 +61,7 @@ fn gate_tests(gate: &Gate) -> Vec<TestCase> {
     tests
 }
 
-fn mutant_test(gate: &Gate, mutant: &Mutant) -> TestCase {
+fn mutant_test(gate: &GateResult, mutant: &Mutant) -> TestCase {
     let (outcome, why) = (mutant.outcome.to_string(), explain::mutant(gate, mutant));
     let advice = explain::advice(gate, mutant).map(|advice| advice + "\n").unwrap_or_default();
     let body = || format!("{advice}{}\n{}\n{}", mutant.command, mutant.diff, tail(&mutant.log, LOG_BYTES));

@@ -1,6 +1,6 @@
 //! A run as a table to paste into a pull request.
 
-use exl3_record::{Gate, Outcome, Tally, Verdict};
+use exl3_record::{GateResult, Outcome, Tally, Verdict};
 
 use crate::findings::{self, Finding};
 use crate::text::{self, number, one_line};
@@ -50,7 +50,7 @@ impl Report {
         out
     }
 
-    fn table_row(&self, gate: &Gate) -> String {
+    fn table_row(&self, gate: &GateResult) -> String {
         let mut tally = Tally::of(&gate.mutants);
         let mut take = |outcome| tally.outcomes.remove(&outcome).unwrap_or(0);
         let (caught, missed) = (take(Outcome::Caught), take(Outcome::Missed) + take(Outcome::Uncovered));

@@ -2,7 +2,7 @@
 
 use std::io::IsTerminal;
 
-use exl3_record::{Gate, Mutant, Outcome, Status, Tally, Verdict};
+use exl3_record::{GateResult, Mutant, Outcome, Status, Tally, Verdict};
 
 use crate::findings::{self, Finding};
 use crate::text::{self, count, one_line, visible};
@@ -90,7 +90,7 @@ impl Screen {
         self.text.push('\n');
     }
 
-    fn gate(&mut self, title: &str, gate: &Gate, list_all: bool) {
+    fn gate(&mut self, title: &str, gate: &GateResult, list_all: bool) {
         let wanted = |m: &&Mutant| list_all || m.verdict() != Verdict::Pass || (m.is_left_out() && !m.is_automatic());
         let mut listed: Vec<&Mutant> = gate.mutants.iter().filter(wanted).collect();
         if !list_all {
@@ -143,7 +143,7 @@ impl Screen {
         ]);
     }
 
-    fn mutant(&mut self, gate: &Gate, mutant: &Mutant, width: Widths) {
+    fn mutant(&mut self, gate: &GateResult, mutant: &Mutant, width: Widths) {
         let untried =
             mutant.verdict() == Verdict::Pass && !matches!(mutant.outcome, Outcome::Caught | Outcome::Harmless);
         let mark = if untried { (DIM, "-") } else { mark(mutant.verdict()) };

@@ -12,7 +12,7 @@ use crate::header::{self, Header};
 use crate::index::INDEX_FILE;
 use crate::load::Loader;
 use crate::quantization::{Declared, Unsettled};
-use crate::tensor::Source;
+use crate::tensor::TensorFile;
 use crate::text::open_file;
 use crate::{Config, Dtype, Error, Index, Linear, Marker, Moe, Problem, Result, Tensor, Weights};
 
@@ -41,7 +41,7 @@ impl Checkpoint {
 
     /// Reads safetensors bytes, static or owned. `label` stands for the file in errors.
     pub fn from_bytes(label: &str, bytes: impl Into<Cow<'static, [u8]>>) -> Result<Self> {
-        let source = Source::memory(label, bytes);
+        let source = TensorFile::memory(label, bytes);
         let bytes = source.bytes();
         let mut checkpoint = Self { folder: label.into(), ..Self::default() };
         checkpoint.add(header::read(Path::new(label), bytes, bytes.len() as u64, &source)?);
@@ -95,7 +95,7 @@ impl Checkpoint {
 
     fn add_file(&mut self, path: &Path) -> Result<(), Problem> {
         let (file, length) = open_file(path)?;
-        self.add(header::read(path, file, length, &Source::file(path, length))?);
+        self.add(header::read(path, file, length, &TensorFile::file(path, length))?);
         self.files.insert(path.into(), length);
         Ok(())
     }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, SeqAccess, Visitor};
 
 use crate::error::MAX_PROBLEMS;
-use crate::tensor::Source;
+use crate::tensor::TensorFile;
 use crate::text::{LFS_POINTER, is_lfs_pointer};
 use crate::{Dtype, Problem, Tensor};
 
@@ -25,7 +25,7 @@ pub(crate) struct Header {
 }
 
 /// Fails when not even the names can be known.
-pub(crate) fn read(path: &Path, mut file: impl Read, length: u64, source: &Arc<Source>) -> Result<Header, Problem> {
+pub(crate) fn read(path: &Path, mut file: impl Read, length: u64, source: &Arc<TensorFile>) -> Result<Header, Problem> {
     let problem = |cause: String| Problem::in_file(path, cause);
     let unreadable = |error: std::io::Error| problem(format!("cannot be read: {error}"));
     let mut start = Vec::new();
@@ -55,7 +55,13 @@ pub(crate) fn read(path: &Path, mut file: impl Read, length: u64, source: &Arc<S
 }
 
 /// Checks each entry's size, and that the entries fill the file without overlap.
-fn place(path: &Path, mut entries: Vec<(String, Entry)>, start: usize, length: usize, source: &Arc<Source>) -> Header {
+fn place(
+    path: &Path,
+    mut entries: Vec<(String, Entry)>,
+    start: usize,
+    length: usize,
+    source: &Arc<TensorFile>,
+) -> Header {
     entries.sort_by_key(|(_, entry)| entry.data_offsets);
     let (mut tensors, mut problems) = (Vec::with_capacity(entries.len()), Vec::new());
     let (mut filled, mut first_cut_off) = (0, None);

@@ -16,7 +16,7 @@ use crate::text::open_file;
 use crate::{Dtype, Problem};
 
 /// The bytes that tensors view.
-pub(crate) struct Source {
+pub(crate) struct TensorFile {
     path: PathBuf,
     backing: Backing,
 }
@@ -32,7 +32,7 @@ enum Backing {
     Noise(u64),
 }
 
-impl Source {
+impl TensorFile {
     pub(crate) fn file(path: &Path, length: u64) -> Arc<Self> {
         Arc::new(Self { path: path.into(), backing: Backing::File { length, map: OnceLock::new() } })
     }
@@ -88,7 +88,7 @@ pub struct Tensor {
     name: Arc<str>,
     dtype: Dtype,
     shape: Arc<[usize]>,
-    source: Arc<Source>,
+    source: Arc<TensorFile>,
     range: Range<usize>,
 }
 
@@ -99,7 +99,7 @@ impl Tensor {
         let (name, shape) = (name.as_ref(), shape.as_ref());
         assert_eq!(dtype.bytes_for(shape.iter().product()), Some(bytes.len()), "bytes of {name}, {dtype} {shape:?}");
         let range = 0..bytes.len();
-        Self::view(name, dtype, shape, Source::memory("(memory)", bytes), range)
+        Self::view(name, dtype, shape, TensorFile::memory("(memory)", bytes), range)
     }
 
     /// `values` rounded to `dtype`, which is one of [`Dtype::FLOATS`].
@@ -113,7 +113,13 @@ impl Tensor {
         Self::new(name, dtype, shape, bytes)
     }
 
-    pub(crate) fn view(name: &str, dtype: Dtype, shape: &[usize], source: Arc<Source>, range: Range<usize>) -> Self {
+    pub(crate) fn view(
+        name: &str,
+        dtype: Dtype,
+        shape: &[usize],
+        source: Arc<TensorFile>,
+        range: Range<usize>,
+    ) -> Self {
         Self { name: name.into(), dtype, shape: shape.into(), source, range }
     }
 

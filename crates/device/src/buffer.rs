@@ -1,6 +1,6 @@
 //! Device memory, and addresses within it. Offsets, ranges and lengths count elements.
 
-use crate::{Device, Error, Event, Result};
+use crate::{Device, Error, LogEntry, Result};
 use bytemuck::{Pod, Zeroable};
 use std::{fmt, marker::PhantomData, ops::Range};
 
@@ -92,7 +92,7 @@ impl<T: Pod> Buffer<T> {
     /// May return before the device has the values, but is done with `values` by then.
     pub fn write(&self, offset: usize, values: &[T]) -> Result<()> {
         let (address, bytes) = self.span(offset..offset.saturating_add(values.len()))?;
-        self.device.stream().backend_for(Event::Upload { bytes })?.write(address, bytemuck::cast_slice(values))
+        self.device.stream().backend_for(LogEntry::Upload { bytes })?.write(address, bytemuck::cast_slice(values))
     }
 
     pub fn read(&self) -> Result<Vec<T>> {
@@ -104,7 +104,7 @@ impl<T: Pod> Buffer<T> {
         let mut values = bytemuck::try_zeroed_vec(range.len()).map_err(|()| Error::OutOfMemory { bytes })?;
         self.device
             .stream()
-            .backend_for(Event::Download { bytes })?
+            .backend_for(LogEntry::Download { bytes })?
             .read(address, bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
@@ -112,7 +112,7 @@ impl<T: Pod> Buffer<T> {
     /// Sets every byte of these elements to `value`.
     pub fn fill_bytes(&self, range: Range<usize>, value: u8) -> Result<()> {
         let (address, bytes) = self.span(range)?;
-        self.device.stream().backend_for(Event::Fill { bytes })?.fill(address, bytes, value)
+        self.device.stream().backend_for(LogEntry::Fill { bytes })?.fill(address, bytes, value)
     }
 
     /// Copies `other[range]` to `self[offset..]`. The two must not overlap.
@@ -122,7 +122,7 @@ impl<T: Pod> Buffer<T> {
         if !self.device.same_as(&other.device) || to.abs_diff(from) < bytes as u64 {
             return Err(Error::Invalid("a copy needs two separate ranges on one device".into()));
         }
-        self.device.stream().backend_for(Event::Copy { bytes })?.copy(to, from, bytes)
+        self.device.stream().backend_for(LogEntry::Copy { bytes })?.copy(to, from, bytes)
     }
 
     /// Promises that no kernel will write it, as of weights. Kernels may then read it before they wait for their predecessor.

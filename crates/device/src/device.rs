@@ -3,7 +3,7 @@
 use crate::backend::{Backend, Call};
 use crate::stream::{Profile, Stream};
 use crate::{
-    Buffer, Error, Event, Info, Kernel, Kind, Launch, Memory, Options, Result, Source, Target, cpu, cuda, noise,
+    Buffer, Error, Info, Kernel, Kind, Launch, LogEntry, Memory, Options, Result, Source, Target, cpu, cuda, noise,
 };
 use bytemuck::Pod;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -125,7 +125,7 @@ impl Device {
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        self.stream().backend_for(Event::Synchronize)?.synchronize()
+        self.stream().backend_for(LogEntry::Synchronize)?.synchronize()
     }
 
     /// Checks the guard bands of all live buffers, and reports damage to any that were freed since the last check.
@@ -134,7 +134,7 @@ impl Device {
     }
 
     /// The events since the last call, if `Options::log` is set.
-    pub fn take_log(&self) -> Vec<Event> {
+    pub fn take_log(&self) -> Vec<LogEntry> {
         std::mem::take(&mut self.stream().log)
     }
 

@@ -37,7 +37,7 @@ pub struct Launch {
 
 /// One entry of the device's log. Sizes are in bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Event {
+pub enum LogEntry {
     /// `replayed` marks a launch made by a graph.
     Launch {
         kernel: Kernel,

@@ -32,6 +32,6 @@ pub use cuda::{Resources, compile_for, stub_driver};
 pub use device::{Device, Graph};
 pub use doctor::{Doctor, Finding, doctor};
 pub use error::{Error, Result};
-pub use kernel::{Event, Kernel, Launch};
+pub use kernel::{Kernel, Launch, LogEntry};
 pub use options::{Info, Kind, Memory, Options, Target};
 pub use source::Source;

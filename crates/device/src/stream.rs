@@ -2,7 +2,7 @@
 
 use crate::arch::MAX_BLOCK_THREADS;
 use crate::backend::{Backend, Call, Loaded};
-use crate::{Error, Event, Info, Kernel, Launch, Memory, Options, Result, Source};
+use crate::{Error, Info, Kernel, Launch, LogEntry, Memory, Options, Result, Source};
 use std::collections::{BTreeMap, HashMap};
 use std::{sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ pub(crate) struct Stream {
     peak: usize,
     /// What went wrong while a buffer was dropped, where no error can be returned.
     deferred: Option<Error>,
-    pub log: Vec<Event>,
+    pub log: Vec<LogEntry>,
     pub capture: Option<Vec<Call>>,
     /// The kernels that a rehearsal would have launched.
     pub rehearsal: Option<Vec<Kernel>>,
@@ -104,7 +104,7 @@ impl Stream {
             if self.options.log {
                 let Launch { grid, block, .. } = call.launch;
                 let (kernel, code_hash) = (call.code.kernel.clone(), call.code.code_hash);
-                self.log.push(Event::Launch { kernel, grid, block, code_hash, replayed });
+                self.log.push(LogEntry::Launch { kernel, grid, block, code_hash, replayed });
             }
             if one_by_one {
                 self.backend.launch(call)?;
@@ -131,7 +131,7 @@ impl Stream {
     }
 
     /// The backend, for a copy or a wait. A graph would leave those out, so they are refused during capture.
-    pub fn backend_for(&mut self, event: Event) -> Result<&mut dyn Backend> {
+    pub fn backend_for(&mut self, event: LogEntry) -> Result<&mut dyn Backend> {
         if self.capture.is_some() {
             return Err(Error::Invalid(format!("a graph holds launches only, but its capture asked for {event:?}")));
         }
@@ -170,7 +170,7 @@ impl Stream {
         self.allocated += counted_bytes;
         self.peak = self.peak.max(self.allocated);
         if self.options.log {
-            self.log.push(Event::Alloc { bytes });
+            self.log.push(LogEntry::Alloc { bytes });
         }
         Ok(address)
     }

@@ -1,6 +1,6 @@
 //! What would make a test catch a mutant that got past it.
 
-use crate::{Gate, Measurement, Mutant, Outcome, Separation};
+use crate::{GateResult, Measurement, Mutant, Outcome, Separation};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Advice {
@@ -16,7 +16,7 @@ pub enum Advice {
     CheckItsResult,
 }
 
-impl Gate {
+impl GateResult {
     /// `None` unless the mutant is missed or uncovered.
     pub fn advice(&self, mutant: &Mutant) -> Option<Advice> {
         let error = |case: &Measurement| case.metric.map(|metric| metric.error);

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{Gate, Mutant, Outcome, Run, Status, Verdict};
+use crate::{GateResult, Mutant, Outcome, Run, Status, Verdict};
 
 /// Bisection finds a floor only roughly, so a smaller rise means nothing.
 const FLOOR_RISE: f64 = 1.5;
@@ -12,7 +12,7 @@ const RATIO_FALL: f64 = 2.0;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Regression<'a> {
     /// A gate of the later run.
-    pub gate: &'a Gate,
+    pub gate: &'a GateResult,
     pub change: Change<'a>,
 }
 
@@ -44,13 +44,13 @@ pub fn regressions<'a>(earlier: &Run, run: &'a Run) -> Vec<Regression<'a>> {
             let other = earlier.device_of(before);
             (other != device, other.kind != device.kind)
         });
-        let unknown = Gate::default();
+        let unknown = GateResult::default();
         found.extend(changes(before.unwrap_or(&unknown), gate).into_iter().map(|change| Regression { gate, change }));
     }
     found
 }
 
-fn changes<'a>(before: &Gate, gate: &'a Gate) -> Vec<Change<'a>> {
+fn changes<'a>(before: &GateResult, gate: &'a GateResult) -> Vec<Change<'a>> {
     let earlier: HashMap<&str, &Mutant> = before.mutants.iter().map(|mutant| (mutant.name.as_str(), mutant)).collect();
     let was = |mutant: &Mutant| earlier.get(mutant.name.as_str());
     let mut changes = Vec::new();

@@ -58,7 +58,8 @@ impl Baseline {
 
 /// One gate on one device.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Gate {
+#[schemars(rename = "Gate")]
+pub struct GateResult {
     pub name: String,
     /// What it compares.
     pub about: Option<String>,
@@ -90,7 +91,7 @@ pub struct Gate {
     pub mutants: Vec<Mutant>,
 }
 
-impl Gate {
+impl GateResult {
     /// A gate that has not run yet.
     pub fn new(name: impl Into<String>, scope: Scope) -> Self {
         Self { name: name.into(), scope, ..Self::default() }

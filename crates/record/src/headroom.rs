@@ -1,6 +1,6 @@
 //! Why a mutant was missed, and which tolerance would have caught it.
 
-use crate::{Deviation, Gate, Measurement, Mutant, Outcome};
+use crate::{Deviation, GateResult, Measurement, Mutant, Outcome};
 
 /// A tolerance with less room than this between the baseline and a mutant would be a flaky one.
 const LEAST_GAP: f64 = 2.0;
@@ -21,7 +21,7 @@ pub enum Separation {
     Impossible,
 }
 
-impl Gate {
+impl GateResult {
     /// For a missed mutant, by the measure that came closest to catching it.
     pub fn headroom_of(&self, mutant: &Mutant) -> Option<Headroom> {
         let case = mutant.case.as_ref().filter(|_| mutant.outcome == Outcome::Missed)?;

@@ -27,7 +27,7 @@ mod verdict;
 
 pub use advice::Advice;
 pub use compare::{Change, Regression, regressions};
-pub use gate::{Baseline, FLOOR_LIMIT, Gate, Scope};
+pub use gate::{Baseline, FLOOR_LIMIT, GateResult, Scope};
 pub use headroom::{Headroom, Separation};
 pub use heat_map::HeatMap;
 pub use json::{ReadError, SCHEMA_VERSION, json_schema};

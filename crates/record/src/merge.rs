@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::{Device, Gate, Run, Scope, Shard};
+use crate::{Device, GateResult, Run, Scope, Shard};
 
 /// Runs are named by the labels given to [`merge`].
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -51,7 +51,8 @@ fn keep_deciding_entries(run: &mut Run) {
         let known = deciding.entry((gate.device.clone(), mutant.name.clone())).or_insert(own.clone());
         *known = std::cmp::max_by_key(own, known.clone(), |(precedence, _)| *precedence);
     }
-    for Gate { name, device, mutants, mutants_available, .. } in run.gates.iter_mut().filter(|gate| gate.counts()) {
+    for GateResult { name, device, mutants, mutants_available, .. } in run.gates.iter_mut().filter(|gate| gate.counts())
+    {
         let held = mutants.len();
         mutants.retain(|it| deciding.get(&(device.clone(), it.name.clone())).is_none_or(|(_, gate)| gate == name));
         *mutants_available = (held - mutants.len()).max(*mutants_available);
@@ -158,7 +159,7 @@ fn absorb(merged: &mut Run, run: Run, label: &str) -> Result<(), MergeError> {
 }
 
 /// Joins two records of a gate on one device, keeping the worse of each. The error is a mutant that both hold.
-fn join(gate: &mut Gate, mut other: Gate) -> Result<(), String> {
+fn join(gate: &mut GateResult, mut other: GateResult) -> Result<(), String> {
     let known: HashSet<&str> = gate.mutants.iter().map(|mutant| mutant.name.as_str()).collect();
     // Every shard may list what its device leaves out.
     other.mutants.retain(|mutant| !(mutant.is_left_out() && known.contains(mutant.name.as_str())));

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Gate, Mutant, SCHEMA_VERSION, Score, Site};
+use crate::{GateResult, Mutant, SCHEMA_VERSION, Score, Site};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -142,7 +142,7 @@ pub struct Run {
     /// Of the automatic mutants. Null if there are none.
     pub score: Option<Score>,
     /// One entry for each gate and device.
-    pub gates: Vec<Gate>,
+    pub gates: Vec<GateResult>,
     #[serde(default)]
     pub skipped: Vec<Skipped>,
     /// The text of the mutated files, by the names that sites use.
@@ -178,7 +178,7 @@ impl Run {
         }
     }
 
-    pub fn device_of<'a>(&'a self, gate: &'a Gate) -> &'a Device {
+    pub fn device_of<'a>(&'a self, gate: &'a GateResult) -> &'a Device {
         gate.device.as_ref().unwrap_or(&self.device)
     }
 
@@ -193,7 +193,7 @@ impl Run {
         devices
     }
 
-    pub fn mutants(&self) -> impl Iterator<Item = (&Gate, &Mutant)> {
+    pub fn mutants(&self) -> impl Iterator<Item = (&GateResult, &Mutant)> {
         self.gates.iter().flat_map(|gate| gate.mutants.iter().map(move |mutant| (gate, mutant)))
     }
 
@@ -211,7 +211,7 @@ impl Run {
     /// This run with its derived fields filled in: exit code, score, headrooms and suggested tolerances.
     /// Writing, reading and merging all do this, so nobody else need set them.
     pub fn concluded(mut self) -> Self {
-        self.gates.iter_mut().for_each(Gate::record_headroom);
+        self.gates.iter_mut().for_each(GateResult::record_headroom);
         self.score = Score::of(&self);
         self.exit_code = self.verdict().exit_code();
         self

@@ -1,6 +1,6 @@
 //! From outcomes to the exit code.
 
-use crate::{Gate, Mutant, Outcome, Run, Scope, State, Status, Tally};
+use crate::{GateResult, Mutant, Outcome, Run, Scope, State, Status, Tally};
 
 /// Ordered from best to worst; where several apply, the worst wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,8 +43,8 @@ impl Mutant {
     }
 }
 
-impl Gate {
-    /// The gate's own verdict, whether or not it [counts](Gate::counts) in the run's.
+impl GateResult {
+    /// The gate's own verdict, whether or not it [counts](GateResult::counts) in the run's.
     pub fn verdict(&self) -> Verdict {
         let own = match self.baseline.status {
             Status::Red | Status::NotRun => Verdict::Red,
@@ -63,7 +63,7 @@ impl Run {
             State::Finished if self.gates.is_empty() && self.shard.is_none() && !self.untouched => Verdict::Empty,
             State::Finished => Verdict::Pass,
         };
-        match self.gates.iter().filter(|gate| gate.counts()).map(Gate::verdict).fold(own, Verdict::max) {
+        match self.gates.iter().filter(|gate| gate.counts()).map(GateResult::verdict).fold(own, Verdict::max) {
             Verdict::Pass if self.untried().is_some() => Verdict::Incomplete,
             verdict => verdict,
         }

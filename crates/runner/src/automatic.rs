@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use exl3_mutants::{AutoTarget, Gate, InnerPath, Mutant, auto, is_defined};
+use exl3_mutants::{AutoTarget, GateSpec, InnerPath, Mutant, auto, is_defined};
 use exl3_record::{Site, Skipped};
 use globset::GlobBuilder;
 
@@ -20,7 +20,7 @@ pub(crate) struct Generated<'a> {
 
 impl<'a> Generated<'a> {
     /// `places` has each mutant's index by its name.
-    fn add(&mut self, places: &mut HashMap<String, usize>, mutant: Mutant, origin: Origin, gates: &[&'a Gate]) {
+    fn add(&mut self, places: &mut HashMap<String, usize>, mutant: Mutant, origin: Origin, gates: &[&'a GateSpec]) {
         let place = *places.entry(mutant.name.clone()).or_insert(self.mutants.len());
         if place == self.mutants.len() {
             self.mutants.push(Planned { mutant, gates: Vec::new(), origin });
@@ -37,7 +37,7 @@ impl<'a> Generated<'a> {
     }
 }
 
-pub(crate) fn generate<'a>(project: &Project, gates: impl IntoIterator<Item = &'a Gate>) -> Result<Generated<'a>> {
+pub(crate) fn generate<'a>(project: &Project, gates: impl IntoIterator<Item = &'a GateSpec>) -> Result<Generated<'a>> {
     let (mut generated, mut places) = (Generated::default(), HashMap::new());
     for (target, gates) in targets(project, gates, &[])? {
         let found = auto::generate(project.source(), &target).map_err(|why| anyhow!(why));
@@ -51,7 +51,7 @@ pub(crate) fn generate<'a>(project: &Project, gates: impl IntoIterator<Item = &'
 }
 
 /// Those of the kernels in each gate's `auto`, or if it has none, in every CUDA file that is not a test.
-pub(crate) fn probes<'a>(project: &Project, gates: impl IntoIterator<Item = &'a Gate>) -> Result<Generated<'a>> {
+pub(crate) fn probes<'a>(project: &Project, gates: impl IntoIterator<Item = &'a GateSpec>) -> Result<Generated<'a>> {
     let is_kernel_file = |file: &str| (file.ends_with(".cu") || file.ends_with(".cuh")) && !is_test(file.as_ref());
     let files = project.backend.files(&project.manifest)?.into_iter().filter(|file| is_kernel_file(file.as_str()));
     let everywhere: Vec<_> = files.map(|file| AutoTarget { file, functions: Vec::new() }).collect();
@@ -84,10 +84,10 @@ pub(crate) fn is_test(path: &Path) -> bool {
 /// Each file that the gates' `auto` names, with its gates. `otherwise` serves a gate that has no `auto`.
 pub(crate) fn targets<'a>(
     project: &Project,
-    gates: impl IntoIterator<Item = &'a Gate>,
+    gates: impl IntoIterator<Item = &'a GateSpec>,
     otherwise: &[AutoTarget],
-) -> Result<Vec<(AutoTarget, Vec<&'a Gate>)>> {
-    let (mut wanted, mut files) = (Vec::<(AutoTarget, Vec<&Gate>)>::new(), None);
+) -> Result<Vec<(AutoTarget, Vec<&'a GateSpec>)>> {
+    let (mut wanted, mut files) = (Vec::<(AutoTarget, Vec<&GateSpec>)>::new(), None);
     for gate in gates {
         for written in if gate.auto.is_empty() { otherwise } else { &gate.auto } {
             let mut matching = vec![written.clone()];

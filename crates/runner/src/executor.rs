@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use exl3_mutants::{Gate, Patched, Source};
+use exl3_mutants::{GateSpec, Patched, SourceFiles};
 use exl3_record::{Baseline, Measurement, Seen, SideFile, Status};
 
 use crate::protocol::{CodeHash, Reached};
@@ -15,7 +15,7 @@ pub(crate) const LONG_ENOUGH: Duration = Duration::from_secs(3600);
 
 pub(crate) trait Executor: Sync {
     /// The unpatched source.
-    fn source(&self) -> &dyn Source;
+    fn source(&self) -> &dyn SourceFiles;
 
     fn digests(&self) -> Digests;
 
@@ -31,10 +31,10 @@ pub(crate) trait Executor: Sync {
     /// On a GPU, the same gates on the cpu device, where a mutant may hang or fault without harm.
     fn screen(&self) -> Option<&dyn Executor>;
 
-    fn baseline(&self, gate: &Gate) -> Result<Reference>;
+    fn baseline(&self, gate: &GateSpec) -> Result<Reference>;
 
     /// Runs the unpatched source again: at least the named case, or else all. It does not heed `--max-time`.
-    fn control(&self, gate: &Gate, reference: &Reference, case: Option<&str>) -> Result<Baseline>;
+    fn control(&self, gate: &GateSpec, reference: &Reference, case: Option<&str>) -> Result<Baseline>;
 
     /// Builds the job's source, unless that is already built, and runs it up to the first red case.
     fn run(&self, job: &Job<'_>) -> Result<Ran>;
@@ -62,7 +62,7 @@ pub(crate) struct Reference {
 
 #[derive(Clone)]
 pub(crate) struct Job<'a> {
-    pub gate: &'a Gate,
+    pub gate: &'a GateSpec,
     pub reference: &'a Reference,
     pub source: &'a Patched,
     /// For a source with switches: the mutant to switch on. 0 is none, and gathers marks.
@@ -78,7 +78,7 @@ pub(crate) struct Job<'a> {
 }
 
 impl<'a> Job<'a> {
-    pub fn new(gate: &'a Gate, reference: &'a Reference, source: &'a Patched) -> Self {
+    pub fn new(gate: &'a GateSpec, reference: &'a Reference, source: &'a Patched) -> Self {
         Self {
             gate,
             reference,

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
-use exl3_mutants::{DOUBLING, FileChange, Gate, Includes, InnerPath, Mutant, changed_files, lines_affected};
+use exl3_mutants::{DOUBLING, FileChange, GateSpec, Includes, InnerPath, Mutant, changed_files, lines_affected};
 use regex::bytes::Regex;
 
 use crate::plan::Planned;
@@ -70,7 +70,7 @@ impl<'a> Touched<'a> {
     }
 
     /// Whether the gate itself may have changed, so that all its mutants are in question.
-    pub fn gate(&self, gate: &Gate) -> bool {
+    pub fn gate(&self, gate: &GateSpec) -> bool {
         self.gates.contains(gate.name.as_str())
     }
 
@@ -110,7 +110,7 @@ struct Tests {
 }
 
 impl Tests {
-    fn of(gate: &Gate, includes: &Includes<'_>) -> Self {
+    fn of(gate: &GateSpec, includes: &Includes<'_>) -> Self {
         let words = gate.run.iter().flat_map(|line| line.split([' ', ':', '\'', '"', ';', '=', '<'])).map(Path::new);
         let words: Vec<_> =
             words.map(|word| word.strip_prefix(".").unwrap_or(word)).filter(|it| it.file_name().is_some()).collect();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use exl3_mutants::Gate;
+use exl3_mutants::GateSpec;
 use exl3_record::{Device, DeviceKind};
 
 use crate::{DeviceChoice, Services};
@@ -71,7 +71,7 @@ impl Options {
     }
 
     /// Why the gate cannot run on this device.
-    pub(crate) fn lack(&self, gate: &Gate) -> Option<&'static str> {
+    pub(crate) fn lack(&self, gate: &GateSpec) -> Option<&'static str> {
         let needed = gate.needs.filter(|kind| *kind != self.device.kind)?;
         Some(if needed == DeviceKind::Cuda { "the gate needs a GPU" } else { "the gate needs the cpu device" })
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use exl3_mutants::auto::{self, Automatic};
-use exl3_mutants::{Gate, Mutant, Waiver, unknown_name};
+use exl3_mutants::{GateSpec, Mutant, Waiver, unknown_name};
 use exl3_record::{Sample, Scope, Shard, Skipped};
 use globset::Glob;
 
@@ -45,7 +45,7 @@ pub struct Count<'a> {
 }
 
 pub(crate) struct PlannedGate<'a> {
-    pub gate: &'a Gate,
+    pub gate: &'a GateSpec,
     /// The mutant to bisect on.
     pub floor: Option<&'a Mutant>,
     /// How many faulty mutants it has before a shard or a diff selects among them.
@@ -58,7 +58,7 @@ pub(crate) struct PlannedGate<'a> {
 pub(crate) struct Planned<'a> {
     pub mutant: Mutant,
     /// Never empty.
-    pub gates: Vec<&'a Gate>,
+    pub gates: Vec<&'a GateSpec>,
     pub origin: Origin,
 }
 
@@ -71,7 +71,7 @@ pub(crate) enum Origin {
 }
 
 impl<'a> Planned<'a> {
-    pub fn named(mutant: &Mutant, gate: &'a Gate) -> Self {
+    pub fn named(mutant: &Mutant, gate: &'a GateSpec) -> Self {
         Self { mutant: mutant.clone(), gates: vec![gate], origin: Origin::Named }
     }
 
@@ -79,7 +79,7 @@ impl<'a> Planned<'a> {
         if let Origin::Automatic(automatic) = &self.origin { Some(automatic) } else { None }
     }
 
-    pub fn has_gate(&self, gate: &Gate) -> bool {
+    pub fn has_gate(&self, gate: &GateSpec) -> bool {
         self.gates.iter().any(|own| own.name == gate.name)
     }
 
@@ -123,7 +123,7 @@ impl<'a> Plan<'a> {
     }
 
     pub fn counts(&self) -> Vec<Count<'_>> {
-        let count = |gate: &Gate, is_automatic: bool| {
+        let count = |gate: &GateSpec, is_automatic: bool| {
             self.mutants
                 .iter()
                 .filter(|it| it.gates[0].name == gate.name && it.mutant.operator.is_some() == is_automatic)
@@ -135,7 +135,7 @@ impl<'a> Plan<'a> {
             .collect()
     }
 
-    fn add_gate(&mut self, gate: &'a Gate, mutate: &[String], patches: &[PathBuf], floor: bool) -> Result<()> {
+    fn add_gate(&mut self, gate: &'a GateSpec, mutate: &[String], patches: &[PathBuf], floor: bool) -> Result<()> {
         let project = self.project;
         for word in mutate {
             let chosen = match (word.as_str(), project.manifest.mutant(word)) {
@@ -172,7 +172,7 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    fn add_gates(&mut self, gates: &[&'a Gate], auto: bool, probe: bool, floor: bool) -> Result<()> {
+    fn add_gates(&mut self, gates: &[&'a GateSpec], auto: bool, probe: bool, floor: bool) -> Result<()> {
         let (project, sharp) = (self.project, gates.iter().copied().filter(|gate| !gate.control && !gate.whole_model));
         if auto {
             self.mutants = self.take(automatic::generate(project, sharp.clone())?);
@@ -241,7 +241,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn matching<'a>(project: &'a Project, globs: &[String]) -> Result<Vec<&'a Gate>> {
+fn matching<'a>(project: &'a Project, globs: &[String]) -> Result<Vec<&'a GateSpec>> {
     let gates = &project.manifest.gates;
     ensure!(!gates.is_empty(), "there are no gates to run; add a [gates.NAME] table");
     let mut matchers = Vec::new();
@@ -251,15 +251,16 @@ fn matching<'a>(project: &'a Project, globs: &[String]) -> Result<Vec<&'a Gate>>
             project.gate(glob).context("--gate matches nothing")?;
         }
     }
-    let is_wanted = |gate: &&Gate| globs.contains(&gate.name) || matchers.iter().any(|glob| glob.is_match(&gate.name));
+    let is_wanted =
+        |gate: &&GateSpec| globs.contains(&gate.name) || matchers.iter().any(|glob| glob.is_match(&gate.name));
     Ok(gates.iter().filter(|gate| globs.is_empty() || is_wanted(gate)).collect())
 }
 
-fn is_needed(mutants: &[Planned<'_>], gate: &Gate) -> bool {
+fn is_needed(mutants: &[Planned<'_>], gate: &GateSpec) -> bool {
     mutants.iter().any(|planned| planned.has_gate(gate))
 }
 
-fn automatic_by_name<'a>(project: &Project, gate: &'a Gate, name: &str) -> Result<Planned<'a>> {
+fn automatic_by_name<'a>(project: &Project, gate: &'a GateSpec, name: &str) -> Result<Planned<'a>> {
     let generate = if name.contains(":probe:") { automatic::probes } else { automatic::generate };
     let generated = generate(project, [gate])?.mutants;
     let all = project.manifest.mutants.iter().chain(generated.iter().map(|planned| &planned.mutant));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow};
-use exl3_mutants::{Gate, InnerPath, Manifest, Mutant, Source, unknown_name};
+use exl3_mutants::{GateSpec, InnerPath, Manifest, Mutant, SourceFiles, unknown_name};
 
 use crate::Options;
 use crate::executor::Executor;
@@ -26,7 +26,7 @@ pub struct Project {
 }
 
 /// The project's own files, which are only ever read, and the way to run its gates.
-pub(crate) trait Backend: Source + Sync {
+pub(crate) trait Backend: SourceFiles + Sync {
     fn files(&self, manifest: &Manifest) -> Result<Vec<InnerPath>>;
 
     /// The commit under test.
@@ -41,17 +41,17 @@ pub(crate) trait Backend: Source + Sync {
 }
 
 impl Project {
-    pub(crate) fn source(&self) -> &dyn Source {
+    pub(crate) fn source(&self) -> &dyn SourceFiles {
         &*self.backend
     }
 
-    pub(crate) fn gate(&self, name: &str) -> Result<&Gate> {
+    pub(crate) fn gate(&self, name: &str) -> Result<&GateSpec> {
         let known = self.manifest.gates.iter().map(|gate| gate.name.as_str());
         self.manifest.gate(name).ok_or_else(|| anyhow!(unknown_name("gate", name, known)))
     }
 
     /// The gate's named mutants.
-    pub(crate) fn mutants_of<'a>(&'a self, gate: &'a Gate) -> impl Iterator<Item = &'a Mutant> {
+    pub(crate) fn mutants_of<'a>(&'a self, gate: &'a GateSpec) -> impl Iterator<Item = &'a Mutant> {
         gate.mutants.iter().filter_map(|name| self.manifest.mutant(name))
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use exl3_mutants::{Gate, Waiver, closest, unknown_name};
+use exl3_mutants::{GateSpec, Waiver, closest, unknown_name};
 use toml_edit::{ArrayOfTables, DocumentMut, Item, Table, value};
 
 use crate::plan::Planned;
@@ -24,7 +24,7 @@ fn every_mutant(project: &Project) -> Result<Vec<Planned<'_>>> {
 
 /// A sentence for each waiver that matches no mutant, with the name that its mutant may have now.
 pub(crate) fn stale(project: &Project) -> Result<Vec<String>> {
-    let applies = |waiver: &Waiver, gate: &Gate| waiver.gate.as_ref().is_none_or(|own| *own == gate.name);
+    let applies = |waiver: &Waiver, gate: &GateSpec| waiver.gate.as_ref().is_none_or(|own| *own == gate.name);
     let is_named =
         |it: &Waiver| project.manifest.gates.iter().any(|gate| applies(it, gate) && gate.mutants.contains(&it.mutant));
     let unmatched: Vec<_> = project.manifest.waivers.iter().filter(|waiver| !is_named(waiver)).collect();

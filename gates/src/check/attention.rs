@@ -11,12 +11,18 @@ use exl3_oracle::{Rotary, Rounding, Rows, Selection, compressor, indexer, linear
 use half::f16;
 
 use super::findings::{Findings, unbounded, wide};
-use super::pass::{Output, Pass};
+use super::pass::{Observed, Pass};
 use crate::harness::Result;
 use crate::harness::values::upload_f16;
 
 /// Returns the engine's output.
-pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Attention, x: &Output) -> Result<Output> {
+pub fn check(
+    pass: &Pass,
+    findings: &mut Findings,
+    layer: usize,
+    weights: &Attention,
+    x: &Observed,
+) -> Result<Observed> {
     let (Pass { device, config, plan, .. }, name) = (pass, format!("layers.{layer}.attn"));
     findings.begin(&name);
     let pages = plan.tokens.len().div_ceil(PAGE_TOKENS);
@@ -64,7 +70,7 @@ struct Stages<'a> {
     /// The input, at the plan's positions.
     x: Rows,
     /// Every projection of the input, side by side.
-    projected: Output,
+    projected: Observed,
     next_column: usize,
 }
 
@@ -75,7 +81,7 @@ fn by_position(positions: &[usize], row: impl Fn(usize, usize) -> Rows) -> Rows 
 }
 
 impl Stages<'_> {
-    fn projection(&mut self, layer: &Linear) -> Result<Output> {
+    fn projection(&mut self, layer: &Linear) -> Result<Observed> {
         let actual = self.projected.columns(self.next_column..self.next_column + layer.outputs);
         self.next_column += layer.outputs;
         let positions = &self.pass.plan.positions;
@@ -83,7 +89,7 @@ impl Stages<'_> {
         Ok(actual)
     }
 
-    fn keys(&mut self, actual: &Output, projected: &Output) -> Result<()> {
+    fn keys(&mut self, actual: &Observed, projected: &Observed) -> Result<()> {
         let (config, weight, all) = (self.pass.config, &self.weights.kv_norm, self.every_position());
         self.findings.compare(&format!("{}.keys", self.name), actual, &all, |rounding| {
             attention::window_keys(config, &self.rotary, weight, projected.all(), 0, rounding)
@@ -100,7 +106,7 @@ impl Stages<'_> {
         }
         let entries = Rows::widen(weights.width, &pool.read_range(0..closing.len() * weights.width)?);
         let pooled = compressor::pool(weights, &values, &compressor::add_position_bias(weights, gates, 0));
-        let (name, actual) = (weights.ape.name().trim_end_matches(".ape"), Output::new(closing.clone(), &entries));
+        let (name, actual) = (weights.ape.name().trim_end_matches(".ape"), Observed::new(closing.clone(), &entries));
         self.findings.compare(name, &actual, &closing, |rounding| {
             compressor::entries(self.pass.config, weights, pooled.clone(), 0, rounding)
         })?;
@@ -108,7 +114,7 @@ impl Stages<'_> {
     }
 
     /// Returns the engine's queries at the plan's positions.
-    fn queries(&mut self, shown: &Output, latent: &Rows) -> Result<Rows> {
+    fn queries(&mut self, shown: &Observed, latent: &Rows) -> Result<Rows> {
         let (config, positions, layer) = (self.pass.config, &self.pass.plan.positions, &self.weights.wq_b);
         let actual = shown.columns(0..layer.outputs);
         self.findings.compare(&layer.name, &actual, positions, |rounding| {
@@ -123,8 +129,8 @@ impl Stages<'_> {
     /// The entries that the engine attended to, at the plan's positions.
     fn chosen(
         &mut self,
-        shown: &Output,
-        queries: &Output,
+        shown: &Observed,
+        queries: &Observed,
         latent: &Rows,
         keys: Option<&Rows>,
     ) -> Result<Vec<Vec<usize>>> {
@@ -162,7 +168,7 @@ impl Stages<'_> {
 
     fn heads(
         &mut self,
-        actual: &Output,
+        actual: &Observed,
         queries: &Rows,
         keys: &Rows,
         entries: Option<&Rows>,
@@ -179,7 +185,7 @@ impl Stages<'_> {
         })
     }
 
-    fn output(&mut self, actual: &Output, heads: &Rows) -> Result<()> {
+    fn output(&mut self, actual: &Observed, heads: &Rows) -> Result<()> {
         let Attention { wo_a, wo_b, .. } = self.weights;
         self.findings.compare(&format!("{}.wo", self.name), actual, &self.pass.plan.positions, |rounding| {
             let group = |(index, layer): (usize, &Linear)| {

@@ -9,7 +9,7 @@ use exl3_engine::observer::Stage;
 use exl3_oracle::{Rounding, Rows, moe};
 
 use super::findings::{Findings, unbounded, wide};
-use super::pass::{Output, Pass, Shown};
+use super::pass::{Observed, Pass, Shown};
 use crate::harness::Result;
 use crate::harness::values::upload_f16;
 
@@ -17,7 +17,7 @@ use crate::harness::values::upload_f16;
 const ROUTED_EXPERTS: usize = 16;
 
 /// Returns the engine's output.
-pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Moe, x: &Output) -> Result<Output> {
+pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Moe, x: &Observed) -> Result<Observed> {
     let (Pass { device, config, plan, .. }, name) = (pass, format!("layers.{layer}.ffn"));
     findings.begin(&name);
     let (block, input) = (ExpertBlock::load(device, weights)?, upload_f16(device, &x.all())?);
@@ -36,7 +36,7 @@ pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Moe, 
         let position = (0..last).rfind(|&position| chosen(position).contains(&expert)).unwrap_or(last);
         let (only, shares) = (device.upload(&vec![expert as u32; weights.top_k])?, device.upload(&evenly)?);
         let actual = block.experts.forward(&context, rows.from_row(position).start, 1, only.ptr(), shares.ptr())?;
-        let actual = Output::new([position], &Rows::widen(config.hidden_size, &actual.read()?));
+        let actual = Observed::new([position], &Rows::widen(config.hidden_size, &actual.read()?));
         findings.compare(&name, &actual, &[position], |rounding| {
             oracle(weights, &x.at(&[position]), &[vec![expert]], &Rows::new(1, vec![1.0]), rounding)
         })?;
@@ -62,9 +62,9 @@ fn router(
     pass: &Pass,
     findings: &mut Findings,
     weights: &Moe,
-    x: &Output,
+    x: &Observed,
     shown: &mut Shown,
-) -> Result<(Output, Output)> {
+) -> Result<(Observed, Observed)> {
     let (positions, name) = (&pass.plan.positions, &weights.gate.name);
     let [logits, ids, shares] = [Stage::RouterLogits, Stage::ExpertIds, Stage::ExpertWeights].map(|it| shown.take(it));
     findings.compare(name, &logits, positions, |rounding| wide(&weights.gate, &x.at(positions), rounding))?;

@@ -7,7 +7,7 @@ use exl3_checkpoint::Linear;
 use exl3_oracle::{Rounding, Rows, Selection, linear};
 use exl3_record::{Measurement, Reason, Status};
 
-use super::pass::Output;
+use super::pass::Observed;
 use crate::harness::{Expected, Result, compare, failure, require};
 
 pub struct Findings {
@@ -36,7 +36,7 @@ impl Findings {
     pub fn compare(
         &mut self,
         operation: &str,
-        actual: &Output,
+        actual: &Observed,
         positions: &[usize],
         oracle: impl FnMut(Rounding) -> Rows,
     ) -> Result<()> {

@@ -5,7 +5,7 @@ use exl3_device::Device;
 use exl3_engine::Settings;
 use exl3_engine::limits::{Footprint, useful_chunk};
 
-use super::Plan;
+use super::CheckPlan;
 use crate::harness::Result;
 
 /// In bytes.
@@ -18,7 +18,7 @@ pub struct Fit {
 }
 
 impl Fit {
-    pub fn of(device: &Device, outline: Weights, context: usize, plan: &Plan) -> Result<Self> {
+    pub fn of(device: &Device, outline: Weights, context: usize, plan: &CheckPlan) -> Result<Self> {
         let with_context = |tokens| {
             let mut settings = Settings::default();
             settings.context = tokens;

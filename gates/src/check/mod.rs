@@ -13,19 +13,24 @@ mod streams;
 
 use exl3_checkpoint::{Tensor, Weights};
 use exl3_device::Device;
-use exl3_record::{Baseline, Gate, Measurement, Scope, Status};
+use exl3_record::{Baseline, GateResult, Measurement, Scope, Status};
 
 use self::findings::Findings;
 pub use self::fit::Fit;
 use self::pass::Pass;
-pub use self::plan::{MOST_TOKENS, Plan};
+pub use self::plan::{CheckPlan, MOST_TOKENS};
 use self::streams::Streams;
 use crate::harness::Result;
 
 /// Checks the token table, each layer and the head, and hands each part's record to `report` as it is made.
 ///
 /// After an overflow, a fault or a wrong choice there is nothing sound to go on from, and later parts are not run.
-pub fn run(device: &Device, weights: &Weights, plan: &Plan, report: &mut dyn FnMut(Gate) -> Result<()>) -> Result<()> {
+pub fn run(
+    device: &Device,
+    weights: &Weights,
+    plan: &CheckPlan,
+    report: &mut dyn FnMut(GateResult) -> Result<()>,
+) -> Result<()> {
     let pass = Pass::new(device, &weights.config, plan)?;
     let (mut streams, mut ended_at) = (Streams::new(&pass)?, None);
     let mut part = |name: String, work: &mut dyn FnMut(&mut Findings) -> Result<()>| {
@@ -37,7 +42,7 @@ pub fn run(device: &Device, weights: &Weights, plan: &Plan, report: &mut dyn FnM
                 Baseline::from_cases(cases)
             }
         };
-        report(Gate { baseline, ..Gate::new(name, Scope::Gate) })
+        report(GateResult { baseline, ..GateResult::new(name, Scope::Gate) })
     };
 
     part("embed".into(), &mut |findings| streams.embed(findings, weights))?;
@@ -55,6 +60,6 @@ pub fn run(device: &Device, weights: &Weights, plan: &Plan, report: &mut dyn FnM
 }
 
 /// The earliest operation that is not green.
-pub fn first_divergence(parts: &[Gate]) -> Option<&Measurement> {
+pub fn first_divergence(parts: &[GateResult]) -> Option<&Measurement> {
     parts.iter().flat_map(|part| &part.baseline.cases).find(|case| case.status != Status::Green)
 }

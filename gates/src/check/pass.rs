@@ -13,14 +13,14 @@ use exl3_engine::step::{Row, Step};
 use exl3_oracle::Rows;
 use exl3_record::Reason;
 
-use super::plan::{Plan, steps};
+use super::plan::{CheckPlan, steps};
 use crate::harness::{Result, require};
 
 /// An operation's output, by position.
 #[derive(Default)]
-pub struct Output(BTreeMap<usize, Vec<f64>>);
+pub struct Observed(BTreeMap<usize, Vec<f64>>);
 
-impl Output {
+impl Observed {
     pub fn new(positions: impl IntoIterator<Item = usize>, rows: &Rows) -> Self {
         Self(positions.into_iter().zip(rows.iter().map(<[f64]>::to_vec)).collect())
     }
@@ -68,10 +68,10 @@ impl Output {
 
 /// The stages within a block.
 #[derive(Default)]
-pub struct Shown(HashMap<Stage, Output>);
+pub struct Shown(HashMap<Stage, Observed>);
 
 impl Shown {
-    pub fn take(&mut self, stage: Stage) -> Output {
+    pub fn take(&mut self, stage: Stage) -> Observed {
         self.0.remove(&stage).unwrap_or_default()
     }
 }
@@ -79,14 +79,14 @@ impl Shown {
 pub struct Pass<'a> {
     pub device: &'a Device,
     pub config: &'a Config,
-    pub plan: &'a Plan,
+    pub plan: &'a CheckPlan,
     /// Each with its first position.
     steps: Vec<(usize, Step)>,
     _rows: Buffer<Row>,
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(device: &'a Device, config: &'a Config, plan: &'a Plan) -> Result<Self> {
+    pub fn new(device: &'a Device, config: &'a Config, plan: &'a CheckPlan) -> Result<Self> {
         let spans = || steps(plan.tokens.len());
         let rows: Vec<Row> = spans().flat_map(|span| Row::run(0, span.start, &plan.tokens[span])).collect();
         let on_device = device.upload(&rows)?;
@@ -101,12 +101,12 @@ impl<'a> Pass<'a> {
         &self,
         in_place: &[&Buffer<f32>],
         block: impl Fn(&Context, &Step, usize) -> exl3_engine::Result<Scratch<T>>,
-    ) -> Result<(Output, Shown)> {
+    ) -> Result<(Observed, Shown)> {
         let in_production = self.run_as_production(in_place, &block)?;
         let context = Context::new(self.device)?;
         let (sender, observations) = mpsc::channel();
         let context = context.observed_by(Some(Arc::new(Mutex::new(move |seen| drop(sender.send(seen))))));
-        let (mut output, mut shown) = (Output::default(), Shown::default());
+        let (mut output, mut shown) = (Observed::default(), Shown::default());
         for (&(first, step), in_production) in self.steps.iter().zip(in_production) {
             let values = block(&context, &step, first)?.read()?;
             require(blake3::hash(bytemuck::cast_slice(&values)) == in_production, Reason::Numeric, || {

@@ -21,7 +21,7 @@ const FEW_TOKENS: usize = 2 * INDEXED_RATIO + 1;
 const RANDOM_POSITIONS: usize = 8;
 const SAMPLED_EXPERTS: usize = 4;
 
-pub struct Plan {
+pub struct CheckPlan {
     /// BOS, then seeded ids.
     pub tokens: Vec<u32>,
     /// Where the oracle computes: on both sides of each boundary, and at random. Ascending.
@@ -32,7 +32,7 @@ pub struct Plan {
     pub not_crossed: Vec<&'static str>,
 }
 
-impl Plan {
+impl CheckPlan {
     /// With no count of `tokens`, takes enough to cross every boundary if the device can afford it.
     pub fn new(config: &Config, device: Kind, tokens: Option<usize>, all_experts: bool, seed: u64) -> Self {
         let has_ratio = |ratio| config.compress_ratios.contains(&ratio);

@@ -9,7 +9,7 @@ use exl3_engine::ops::linear::Linears;
 use exl3_oracle::{Precision, Rows, hyper, model, norm};
 
 use super::findings::{Findings, wide};
-use super::pass::{Output, Pass};
+use super::pass::{Observed, Pass};
 use crate::harness::Result;
 use crate::harness::values::{upload_f16, upload_f32};
 
@@ -37,17 +37,23 @@ impl<'a> Streams<'a> {
         findings.compare("embed", &output, &plan.positions, |_| model::embed(weights, &tokens))
     }
 
-    pub fn add(&mut self, update: Output) -> Result<()> {
+    pub fn add(&mut self, update: Observed) -> Result<()> {
         self.update = Some(upload_f32(self.pass.device, &update.all())?);
         Ok(())
     }
 
     /// The next sub-layer's input.
-    pub fn collapse(&mut self, findings: &mut Findings, name: &str, mixer: &Mixer, weight: &Tensor) -> Result<Output> {
+    pub fn collapse(
+        &mut self,
+        findings: &mut Findings,
+        name: &str,
+        mixer: &Mixer,
+        weight: &Tensor,
+    ) -> Result<Observed> {
         let (config, positions) = (self.pass.config, &self.pass.plan.positions);
         let (output, streams) = self.merge_and_collapse(findings, name, mixer, weight)?;
         let split = hyper::split(config, mixer, &streams, Precision::F64);
-        let mixing = Output::new(positions.iter().copied(), &self.at_positions(&self.mixing)?);
+        let mixing = Observed::new(positions.iter().copied(), &self.at_positions(&self.mixing)?);
         let expected = Rows::join(&[split.post, split.comb]);
         findings.compare(&format!("{name}.mixing"), &mixing, positions, |_| expected.clone())?;
         findings.compare(name_of(weight), &output, positions, |rounding| {
@@ -72,7 +78,7 @@ impl<'a> Streams<'a> {
         for row in 0..x.count() {
             logits.extend(head.forward::<f32>(&context, View::new(input.ptr(), x.width()).from_row(row), 1)?.read()?);
         }
-        let logits = Output::new(plan.positions.iter().copied(), &Rows::widen(config.vocab_size, &logits));
+        let logits = Observed::new(plan.positions.iter().copied(), &Rows::widen(config.vocab_size, &logits));
         findings.compare("head", &logits, &plan.positions, |rounding| wide(&weights.head, &x, rounding))
     }
 
@@ -83,7 +89,7 @@ impl<'a> Streams<'a> {
         name: &str,
         mixer: &Mixer,
         weight: &Tensor,
-    ) -> Result<(Output, Rows)> {
+    ) -> Result<(Observed, Rows)> {
         findings.begin(name);
         let (Pass { device, config, plan, .. }, update) = (self.pass, self.update.take());
         let expected = update.as_ref().map(|update| self.merged(update)).transpose()?;
@@ -99,7 +105,7 @@ impl<'a> Streams<'a> {
         })?;
         let streams = self.at_positions(&self.values)?;
         if let Some(expected) = expected {
-            let actual = Output::new(plan.positions.iter().copied(), &streams);
+            let actual = Observed::new(plan.positions.iter().copied(), &streams);
             findings.compare(&format!("{name}.merge"), &actual, &plan.positions, |_| expected.clone())?;
         }
         Ok((output, streams))

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::path::Path;
 
-use exl3_device::{Device, Event, Kernel};
+use exl3_device::{Device, Kernel, LogEntry};
 use exl3_engine::context::Context;
 use exl3_oracle::{Rounding, Rows, Selection};
 use exl3_record::{Measurement, Reason};
@@ -156,10 +156,10 @@ impl Exam {
     }
 
     /// The device's events since the last call. Taking them from the device itself would hide launches from the record.
-    pub fn take_log(&mut self) -> Vec<Event> {
+    pub fn take_log(&mut self) -> Vec<LogEntry> {
         let log = self.device.take_log();
         self.launched.extend(log.iter().filter_map(|event| match event {
-            Event::Launch { kernel, code_hash, .. } => Some((kernel.clone(), *code_hash)),
+            LogEntry::Launch { kernel, code_hash, .. } => Some((kernel.clone(), *code_hash)),
             _ => None,
         }));
         log

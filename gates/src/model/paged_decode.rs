@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use exl3_device::Event;
+use exl3_device::LogEntry;
 use exl3_engine::cache::PAGE_TOKENS;
 use exl3_engine::{Engine, Feed, Sequence};
 use exl3_record::Reason;
@@ -155,7 +155,7 @@ fn graph_replay(exam: &mut Exam) -> Result<()> {
             bits.extend(feed(&mut engine, &[(first, now), (second, now)])?.into_iter().map(f32::to_bits));
             rest = later;
         }
-        let replayed = exam.take_log().iter().any(|event| matches!(event, Event::Launch { replayed: true, .. }));
+        let replayed = exam.take_log().iter().any(|event| matches!(event, LogEntry::Launch { replayed: true, .. }));
         require(replayed == uses_graphs, Reason::NotLaunched, || {
             format!(
                 "graphs were {}",

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use exl3_checkpoint::random::{Format, Random};
 use exl3_checkpoint::{Marker, Weights};
-use exl3_device::{Event, Source};
+use exl3_device::{LogEntry, Source};
 use exl3_engine::observer::{Observation, Stage, Values};
 use exl3_engine::{Event as Progress, Request};
 use exl3_record::Reason;
@@ -94,10 +94,10 @@ fn decode(exam: &mut Exam, lengths: &[usize]) -> Result<()> {
     logs[1..].iter().try_for_each(|log| check_decode_step(exam, log, lengths.len()))
 }
 
-fn check_decode_step(exam: &mut Exam, log: &[Event], sequences: usize) -> Result<()> {
+fn check_decode_step(exam: &mut Exam, log: &[LogEntry], sequences: usize) -> Result<()> {
     let grids = |function: &str| -> Vec<[u32; 3]> {
-        let grid = |event: &Event| match event {
-            Event::Launch { kernel, grid, .. } if kernel.function() == function => Some(*grid),
+        let grid = |event: &LogEntry| match event {
+            LogEntry::Launch { kernel, grid, .. } if kernel.function() == function => Some(*grid),
             _ => None,
         };
         log.iter().filter_map(grid).collect()
@@ -110,8 +110,9 @@ fn check_decode_step(exam: &mut Exam, log: &[Event], sequences: usize) -> Result
     let rows: u32 = grids("embed").iter().map(|grid| grid[0]).sum();
     exam.same("rows in a decode step", &[rows as usize], &[sequences])?;
 
-    let bytes =
-        |event: &Event| if let Event::Upload { bytes } | Event::Download { bytes } = event { *bytes } else { 0 };
+    let bytes = |event: &LogEntry| {
+        if let LogEntry::Upload { bytes } | LogEntry::Download { bytes } = event { *bytes } else { 0 }
+    };
     let moved: usize = log.iter().map(bytes).sum();
     require(moved <= MOST_BYTES_A_SEQUENCE * sequences, Reason::Numeric, || {
         format!("{moved} bytes crossed the bus in a decode step of {sequences} sequences")

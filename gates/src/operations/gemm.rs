@@ -2,7 +2,7 @@
 
 use exl3_checkpoint::Marker;
 use exl3_checkpoint::random::Format;
-use exl3_device::{Event, Kernel};
+use exl3_device::{Kernel, LogEntry};
 use exl3_engine::context::Context;
 use exl3_record::Reason;
 
@@ -72,7 +72,7 @@ impl Splitting {
 
     /// Requires the launches since the last call to have been what the case aims at.
     pub fn check(self, exam: &mut Exam) -> Result<()> {
-        let is_split = |event: &Event| matches!(event, Event::Launch { grid: [_, _, splits], .. } if *splits > 1);
+        let is_split = |event: &LogEntry| matches!(event, LogEntry::Launch { grid: [_, _, splits], .. } if *splits > 1);
         let (found, wanted) = (exam.take_log().iter().any(is_split), self != Self::Never);
         require(self == Self::Native || found == wanted, Reason::NotLaunched, || {
             format!("the case aims at {} products, and ran others", if wanted { "split" } else { "unsplit" })

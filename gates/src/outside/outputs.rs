@@ -11,12 +11,12 @@ use half::{bf16, f16};
 use safetensors::{Dtype, SafeTensors};
 
 use super::list::{read_file, tensor_file};
-use crate::problem::Output;
+use crate::problem::OutputSpec;
 
 const LONGEST_REASON: usize = 300;
 
 /// The outputs, or else the case's whole result. An output counts before a reason to decline, which may be stale.
-pub fn read(folder: &Path, case: &str, wanted: &[Output]) -> Result<Vec<Rows>, Box<Measurement>> {
+pub fn read(folder: &Path, case: &str, wanted: &[OutputSpec]) -> Result<Vec<Rows>, Box<Measurement>> {
     let (file, skip) = (tensor_file(folder, case), folder.join(format!("{case}.skip")));
     let instead = if file.symlink_metadata().is_ok() {
         match tensors(&file, wanted) {
@@ -43,13 +43,13 @@ fn reason(path: &Path) -> Result<String> {
     Ok(words.join(" ").chars().take(LONGEST_REASON).collect())
 }
 
-fn tensors(path: &Path, wanted: &[Output]) -> Result<Vec<Rows>> {
+fn tensors(path: &Path, wanted: &[OutputSpec]) -> Result<Vec<Rows>> {
     let bytes = read_file(path).context("it cannot be read")?;
     let file = SafeTensors::deserialize(&bytes).context("it cannot be read as safetensors")?;
     wanted.iter().map(|output| tensor(&file, output)).collect()
 }
 
-fn tensor(file: &SafeTensors, &Output { name, shape, is_ids }: &Output) -> Result<Rows> {
+fn tensor(file: &SafeTensors, &OutputSpec { name, shape, is_ids }: &OutputSpec) -> Result<Rows> {
     fn widened<T: Pod>(bytes: &[u8], widen: fn(T) -> f64) -> Vec<f64> {
         bytemuck::pod_collect_to_vec(bytes).into_iter().map(widen).collect()
     }

@@ -19,14 +19,14 @@ use crate::harness::Expected;
 
 /// A matrix that a subject must give.
 #[derive(Clone, Copy, Debug)]
-pub struct Output {
+pub struct OutputSpec {
     pub name: &'static str,
     pub shape: [usize; 2],
     /// Whether it holds ids, and not floats.
     pub is_ids: bool,
 }
 
-impl Output {
+impl OutputSpec {
     pub fn floats(name: &'static str, rows: usize, width: usize) -> Self {
         Self { name, shape: [rows, width], is_ids: false }
     }
@@ -43,7 +43,7 @@ pub trait Problem: Send + Sync {
     /// What a subject is given, in the types that its arithmetic takes.
     fn inputs(&self, arithmetic: Arithmetic) -> Inputs;
 
-    fn outputs(&self) -> Vec<Output>;
+    fn outputs(&self) -> Vec<OutputSpec>;
 
     /// The oracle's answer. It follows any choice in `actual`, or if that is empty makes its own.
     fn answer(&self, arithmetic: Arithmetic, actual: &[Rows]) -> Vec<Rows>;

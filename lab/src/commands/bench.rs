@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::built_in;
 use crate::cli::{KernelSource, Shared};
-use crate::output::{Output, stream};
+use crate::output::{Printout, stream};
 
 const ROW_COUNTS: [usize; 5] = [1, 6, 16, 128, 2048];
 /// Enough expert blocks that their weights leave the cache between calls.
@@ -139,7 +139,7 @@ impl Subject {
     }
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     ensure!(shared.out.is_none(), "`lab bench` writes no folder; use --json and redirect it");
     let checkpoint = args.checkpoint.as_ref().map(|path| Checkpoint::open(path)?.weights()).transpose()?;
     if let Some(weights) = &checkpoint {
@@ -182,7 +182,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
 
     let peak = device.memory()?.peak;
     let document = json!({"device": name, "copy_bytes_per_second": bandwidth, "peak_bytes": peak, "rows": rows});
-    Ok(Output::new(format!("Peak memory: {:.2} GB", peak as f64 / 1e9), document))
+    Ok(Printout::new(format!("Peak memory: {:.2} GB", peak as f64 / 1e9), document))
 }
 
 fn describe(row: &Row, with_kernels: bool) -> String {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::cli::Shared;
 use crate::gate_run::scratch_home;
-use crate::output::Output;
+use crate::output::Printout;
 
 /// Remove the project's scratch copy, and what killed runs left
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
     all: bool,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let removed = exl3_runner::clean(
         shared.dir.as_deref(),
         args.scratch.as_deref(),
@@ -28,5 +28,5 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     )?;
     let lines = removed.iter().map(|one| format!("Removed {} ({} MiB)\n", one.folder, one.bytes.div_ceil(1 << 20)));
     let text = if removed.is_empty() { "Nothing to remove.".to_owned() } else { lines.collect() };
-    Ok(Output::new(text, json!({ "removed": removed })))
+    Ok(Printout::new(text, json!({ "removed": removed })))
 }

@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use crate::cli::{KernelSource, Shared};
-use crate::output::Output;
+use crate::output::Printout;
 
 const NOT_BUILT: u8 = 5;
 
@@ -37,7 +37,7 @@ fn parse_arch(text: &str) -> Result<Limits, String> {
     number.and_then(Limits::of).ok_or_else(|| format!("expected one of {}", known()))
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let source = args.source.read()?;
     let entries = every_kernel();
     let catalogue = if args.mutants { exl3_mutants::catalogue()?.mutants } else { Vec::new() };
@@ -72,7 +72,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
         }
     }
     let exit = if kernels.iter().chain(&mutants).all(|result| result["problem"].is_null()) { 0 } else { NOT_BUILT };
-    Ok(Output::new(lines.join("\n"), json!({"kernels": kernels, "mutants": mutants})).exit(exit))
+    Ok(Printout::new(lines.join("\n"), json!({"kernels": kernels, "mutants": mutants})).exit(exit))
 }
 
 /// The first problem, if there is one. Of a template's many instantiations, the inventory's last is its most general.

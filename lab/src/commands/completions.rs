@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::cli::{self, Shared};
-use crate::output::Output;
+use crate::output::Printout;
 
 /// Print a completion script for a shell
 #[derive(clap::Args)]
@@ -12,9 +12,9 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: Args, _: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, _: &Shared) -> anyhow::Result<Printout> {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut cli::definition(), "lab", &mut script);
     let script = String::from_utf8(script)?;
-    Ok(Output::new(&script, json!({ "shell": args.shell.to_string(), "script": script })))
+    Ok(Printout::new(&script, json!({ "shell": args.shell.to_string(), "script": script })))
 }

@@ -9,7 +9,7 @@ use exl3_oracle::{exl3, linear};
 use serde_json::json;
 
 use crate::cli::Shared;
-use crate::output::Output;
+use crate::output::Printout;
 
 const COMPANIONS: [&str; 5] = [
     "config.json",
@@ -30,7 +30,7 @@ pub struct Args {
     layer: String,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let out = shared.out.as_deref().context("give the file to write with -o FILE")?;
     let checkpoint = Checkpoint::open(&args.path)?;
     let name = args.layer.strip_suffix(".trellis").unwrap_or(&args.layer);
@@ -50,7 +50,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let (bits, codebook) = (stored.trellis.shape()[2] as f64 / 16.0, stored.marker.map_or("3inst", Marker::name));
     let text = format!("{name}: {k} inputs, {n} outputs, {bits} bits, {codebook}; wrote {}", out.display());
     let file = out.to_string_lossy();
-    Ok(Output::new(text, json!({"layer": name, "k": k, "n": n, "bits": bits, "codebook": codebook, "file": file})))
+    Ok(Printout::new(text, json!({"layer": name, "k": k, "n": n, "bits": bits, "codebook": codebook, "file": file})))
 }
 
 /// Whether writing through `out` would change one of the checkpoint's files, by whatever name or link.

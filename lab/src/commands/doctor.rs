@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::built_in;
 use crate::cli::Shared;
-use crate::output::Output;
+use crate::output::Printout;
 
 const RED: u8 = 4;
 
@@ -19,7 +19,7 @@ pub struct Args {
     conformance: bool,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let doctor = exl3_device::doctor();
     let default = doctor.default.map(|kind| kind.to_string());
     let mut lines = Vec::new();
@@ -50,5 +50,5 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
         lines.push(format!("\n{report}"));
         exit = if report.passed() { exit } else { RED };
     }
-    Ok(Output::new(lines.join("\n"), document).exit(exit))
+    Ok(Printout::new(lines.join("\n"), document).exit(exit))
 }

@@ -9,7 +9,7 @@ use exl3_simulator::{GPUS, Gpu, Simulation, UNSUPPORTED_EXIT};
 use serde_json::json;
 
 use crate::cli::Shared;
-use crate::output::Output;
+use crate::output::Printout;
 
 const FINDING_EXIT: u8 = 4;
 
@@ -42,10 +42,10 @@ fn gpu_parser() -> impl TypedValueParser<Value = &'static Gpu> {
     PossibleValuesParser::new(GPUS.iter().map(|gpu| gpu.key)).try_map(|key| Gpu::named(&key).ok_or("no such card"))
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     if let Some(base) = args.serve {
         exl3_simulator::serve(base)?;
-        return Ok(Output::new("", json!({})));
+        return Ok(Printout::new("", json!({})));
     }
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
@@ -68,5 +68,5 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     };
     let document =
         json!({ "exit": exit, "command_exit": own, "findings": report.findings, "unsupported": report.unsupported });
-    Ok(Output::new("", document).exit(exit))
+    Ok(Printout::new("", document).exit(exit))
 }

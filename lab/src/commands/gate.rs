@@ -6,7 +6,7 @@ use exl3_runner::Selection;
 
 use crate::cli::Shared;
 use crate::gate_run::{self, RunOptions};
-use crate::output::Output;
+use crate::output::Printout;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -33,7 +33,7 @@ pub struct Args {
     options: RunOptions,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let selection = Selection::Gate { name: args.gate, mutate: args.mutate, patches: args.patch, floor: args.floor };
     gate_run::run(&selection, args.options, shared)
 }

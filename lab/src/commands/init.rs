@@ -9,13 +9,13 @@ use exl3_runner::MANIFEST;
 use serde_json::json;
 
 use crate::cli::Shared;
-use crate::output::Output;
+use crate::output::Printout;
 
 /// Write a commented lab.toml for a CMake, pytest, cargo or other project
 #[derive(clap::Args)]
 pub struct Args {}
 
-pub fn run(_: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(_: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let folder = shared.dir.as_deref().unwrap_or(Path::new("."));
     let file = shared.dir.clone().unwrap_or_default().join(MANIFEST);
     let shown = file.display().to_string();
@@ -26,5 +26,5 @@ pub fn run(_: Args, shared: &Shared) -> anyhow::Result<Output> {
     let text = format!(
         "Wrote {shown} (kind of project: {kind}).\nCheck its commands, fill in a mutant, then run `lab list` and `lab matrix`."
     );
-    Ok(Output::new(text, json!({ "file": shown, "kind": kind })))
+    Ok(Printout::new(text, json!({ "file": shown, "kind": kind })))
 }

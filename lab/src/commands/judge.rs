@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
 use exl3_gates::outside::{CaseList, judge, summary};
-use exl3_record::{Baseline, Device, DeviceKind, Gate, Measurement, Run, Scope, State, Status};
+use exl3_record::{Baseline, Device, DeviceKind, GateResult, Measurement, Run, Scope, State, Status};
 use exl3_reports::{Report, RunFolder};
 
 use crate::cli::Shared;
 use crate::gate_run;
-use crate::output::{Output, stream};
+use crate::output::{Printout, stream};
 
 /// How many red cases the terminal shows.
 const LISTED: usize = 12;
@@ -25,7 +25,7 @@ pub struct Args {
     outputs: PathBuf,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let (list, folder, clock) = (CaseList::read(&args.cases)?, gate_run::run_folder(shared), Instant::now());
     // The files do not say what computed them.
     let device = Device { kind: DeviceKind::Cpu, name: "outputs in files".to_owned(), arch: None };
@@ -42,7 +42,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     }
     let about = format!("{} against the oracle, with {}", args.outputs.display(), list.declaration());
     let baseline = Baseline { note: summary(&cases), ..Baseline::from_cases(cases) };
-    record.gates.push(Gate { about: Some(about), baseline, ..Gate::new(list.gate, Scope::Gate) });
+    record.gates.push(GateResult { about: Some(about), baseline, ..GateResult::new(list.gate, Scope::Gate) });
     let report = Report::new(Run { state: State::Finished, seconds: clock.elapsed().as_secs_f64(), ..record });
     reports.write(&report)?;
     gate_run::present(&report, &folder, ".".as_ref())

@@ -5,7 +5,7 @@ use exl3_runner::{ListedMutant, Listing};
 
 use crate::cli::Shared;
 use crate::gate_run;
-use crate::output::Output;
+use crate::output::Printout;
 
 /// Show the gates and their mutants; fail if a patch no longer matches
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub struct Args {
     auto: bool,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let listing = Listing::of(&gate_run::project(shared)?, args.auto)?;
     let mut lines = Vec::new();
     for gate in &listing.gates {
@@ -42,7 +42,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     // Names are the user's, and must not steer the terminal.
     let text: String = lines.iter().map(|line| line.trim_end().replace(char::is_control, " ") + "\n").collect();
     let verdict = if listing.has_stale() { Verdict::Incomplete } else { Verdict::Pass };
-    Ok(Output::new(text, serde_json::to_value(&listing)?).exit(verdict.exit_code()))
+    Ok(Printout::new(text, serde_json::to_value(&listing)?).exit(verdict.exit_code()))
 }
 
 fn describe(mutant: &ListedMutant, floor: Option<&str>) -> String {

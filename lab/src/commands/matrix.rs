@@ -7,7 +7,7 @@ use exl3_runner::Selection;
 
 use crate::cli::Shared;
 use crate::gate_run::{self, RunOptions};
-use crate::output::Output;
+use crate::output::Printout;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,7 +41,7 @@ pub struct Args {
     options: RunOptions,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let selection = Selection::Matrix {
         gates: args.gate,
         probe: args.probe,

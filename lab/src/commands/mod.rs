@@ -1,5 +1,5 @@
 //! One file for each command. A file has a clap `Args`, whose doc comment is its help, and
-//! `pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output>`. An `Err` is exit code 1.
+//! `pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout>`. An `Err` is exit code 1.
 
 mod bench;
 mod cases;
@@ -21,7 +21,7 @@ mod waive;
 mod worker;
 
 use crate::cli::Shared;
-use crate::output::Output;
+use crate::output::Printout;
 
 macro_rules! commands {
     ($($title:literal { $($variant:ident => $module:ident,)* })*) => {
@@ -34,7 +34,7 @@ macro_rules! commands {
         pub const GROUPS: &[(&str, &[&str])] = &[$(($title, &[$(stringify!($module)),*])),*];
 
         impl Command {
-            pub fn run(self, shared: &Shared) -> anyhow::Result<Output> {
+            pub fn run(self, shared: &Shared) -> anyhow::Result<Printout> {
                 match self {
                     $($(Self::$variant(args) => $module::run(args, shared),)*)*
                 }

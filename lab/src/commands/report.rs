@@ -7,7 +7,7 @@ use exl3_reports::{Report, RunFolder, read_run};
 use crate::built_in::KERNELS;
 use crate::cli::Shared;
 use crate::gate_run::{self, Standard};
-use crate::output::Output;
+use crate::output::Printout;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,7 +25,7 @@ pub struct Args {
     standard: Standard,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let folder = gate_run::run_folder(shared);
     // One run alone is only rendered again.
     gate_run::refuse_to_replace(if args.runs.len() > 1 { &args.runs } else { &[] }, &folder)?;

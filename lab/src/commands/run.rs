@@ -16,7 +16,7 @@ use crate::built_in;
 use crate::cli::Shared;
 use crate::generation::prompts::{Prompt, Prompts};
 use crate::generation::text::Tokenizer;
-use crate::output::{Output, note, stream};
+use crate::output::{Printout, note, stream};
 
 /// Generate text from a DeepSeek-V4 checkpoint
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ impl Args {
     }
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let checkpoint = Checkpoint::open(&args.checkpoint)?;
     let (config, tokenizer_file) = (checkpoint.config()?, checkpoint.folder().join("tokenizer.json"));
     let has_text = args.prompts.0.iter().any(Prompt::is_text) || tokenizer_file.exists();
@@ -125,7 +125,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let (read, made) = (prompts.concat().len(), generated.iter().map(|it| it.ids.len()).sum::<usize>());
     note(&format!("Read {read} tokens{}, and generated {made}{}.", rate(speed.prefill), rate(speed.decode)));
     let document = json!({"outputs": outputs, "prefill_tokens_per_second": speed.prefill, "decode_tokens_per_second": speed.decode});
-    Ok(Output::new("", document))
+    Ok(Printout::new("", document))
 }
 
 /// Refuses early what would fail only after the work, or would overwrite the model.

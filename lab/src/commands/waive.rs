@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::cli::Shared;
 use crate::gate_run;
-use crate::output::Output;
+use crate::output::Printout;
 
 /// Excuse a mutant that changes no result, in the project's waivers file
 #[derive(clap::Args)]
@@ -19,7 +19,7 @@ pub struct Args {
     gate: Option<String>,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let file = gate_run::project(shared)?.waive(&args.mutant, args.gate.as_deref(), &args.reason)?;
-    Ok(Output::new(format!("Wrote the waiver to {}", file.display()), json!({ "file": file })))
+    Ok(Printout::new(format!("Wrote the waiver to {}", file.display()), json!({ "file": file })))
 }

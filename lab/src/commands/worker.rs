@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::built_in;
 use crate::cli::Shared;
-use crate::output::Output;
+use crate::output::Printout;
 
 const HEARTBEAT: Duration = Duration::from_millis(200);
 /// An hour's worth. After that, a compiler that has not finished is a hang too.
@@ -20,7 +20,7 @@ const MOST_HEARTBEATS: usize = 18_000;
 #[command(hide = true)]
 pub struct Args {}
 
-pub fn run(_: Args, _: &Shared) -> anyhow::Result<Output> {
+pub fn run(_: Args, _: &Shared) -> anyhow::Result<Printout> {
     let request: Request = serde_json::from_reader(io::stdin()).context("cannot read the worker's request")?;
     // If the runner is gone, its watchdog is about to end this process.
     let mut send = |message: Message| drop(message.send(&mut io::stdout().lock()));
@@ -29,5 +29,5 @@ pub fn run(_: Args, _: &Shared) -> anyhow::Result<Output> {
     if let Err(error) = built_in::serve(&request, &mut send) {
         send(Message::NotRun(format!("{error:#}")));
     }
-    Ok(Output::new("", Value::Null))
+    Ok(Printout::new("", Value::Null))
 }

@@ -22,7 +22,7 @@ use self::fault::{Fault, Hook};
 use self::fingerprint::Fingerprints;
 pub use self::variants::{Variant, Variants};
 use self::walk::{Branch, Found};
-use crate::{AutoTarget, Change, DeviceKind, InnerPath, Mutant, Source, Splice, unknown_name};
+use crate::{AutoTarget, Change, DeviceKind, InnerPath, Mutant, SourceFiles, Splice, unknown_name};
 
 /// How much of an expression a mutant's description quotes.
 const QUOTED: usize = 70;
@@ -48,7 +48,7 @@ pub struct Unreadable {
 }
 
 /// The target's mutants in the order of the source, and what could not be read.
-pub fn generate(source: &dyn Source, target: &AutoTarget) -> Result<(Vec<Automatic>, Vec<Unreadable>), String> {
+pub fn generate(source: &dyn SourceFiles, target: &AutoTarget) -> Result<(Vec<Automatic>, Vec<Unreadable>), String> {
     let file = &target.file;
     let text = source.read(file).map_err(|error| format!("{file}: {error}"))?;
     let code = syntax::plain_code(&text).ok_or_else(|| format!("{file}: its code is not UTF-8"))?;

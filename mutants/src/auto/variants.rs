@@ -7,7 +7,7 @@ use regex::bytes::{NoExpand, Regex};
 
 use super::Automatic;
 use super::fault::{Hook, ID};
-use crate::{FileChange, InnerPath, Patched, Source, Stale};
+use crate::{FileChange, InnerPath, Patched, SourceFiles, Stale};
 
 const HEADER: &str = "lab-variants.h";
 /// As in the header. There can be no more variants than this.
@@ -52,7 +52,7 @@ struct Insertion {
 }
 
 impl Variants {
-    pub fn new<'a>(source: &dyn Source, mutants: impl IntoIterator<Item = &'a Automatic>) -> Result<Self, Stale> {
+    pub fn new<'a>(source: &dyn SourceFiles, mutants: impl IntoIterator<Item = &'a Automatic>) -> Result<Self, Stale> {
         let (mut files, mut ids) = (BTreeMap::<&InnerPath, Vec<Insertion>>::new(), 1..REACHED);
         let place = |mutant: &'a Automatic| {
             let id = if matches!(mutant.hook, Hook::None) { None } else { ids.next() }?;

@@ -30,7 +30,7 @@ pub struct Manifest {
     pub exclude: Vec<String>,
     pub link: Vec<String>,
     /// In the order written, as are the mutants.
-    pub gates: Vec<Gate>,
+    pub gates: Vec<GateSpec>,
     pub mutants: Vec<Mutant>,
     pub waivers: Vec<Waiver>,
     pub waivers_file: Option<InnerPath>,
@@ -38,7 +38,7 @@ pub struct Manifest {
 
 /// A gate, with the project's `build`, `artifacts` and `env` filled in where it gives none.
 #[derive(Clone, Debug, Default)]
-pub struct Gate {
+pub struct GateSpec {
     pub name: String,
     pub about: Option<String>,
     pub run: Vec<String>,
@@ -96,7 +96,7 @@ impl Manifest {
         Self::from_parts(parts, read, false)
     }
 
-    pub fn gate(&self, name: &str) -> Option<&Gate> {
+    pub fn gate(&self, name: &str) -> Option<&GateSpec> {
         self.gates.iter().find(|gate| gate.name == name)
     }
 
@@ -105,7 +105,7 @@ impl Manifest {
     }
 
     /// The mutant to bisect on: the gate's `floor`, or else the first of its mutants that holds `{eps}`.
-    pub fn floor_mutant(&self, gate: &Gate) -> Option<&Mutant> {
+    pub fn floor_mutant(&self, gate: &GateSpec) -> Option<&Mutant> {
         gate.floor.iter().chain(&gate.mutants).filter_map(|name| self.mutant(name)).find(|mutant| mutant.has_eps())
     }
 
@@ -143,8 +143,12 @@ impl Manifest {
         self.env = top.env.into_iter().map(|(name, value)| (name.0, value)).collect();
         self.exclude = items(top.exclude);
         self.link = items(top.link);
-        let shared =
-            Gate { build: items(top.build), artifacts: items(top.artifacts), env: self.env.clone(), ..Gate::default() };
+        let shared = GateSpec {
+            build: items(top.build),
+            artifacts: items(top.artifacts),
+            env: self.env.clone(),
+            ..GateSpec::default()
+        };
         for (at, name, table) in as_written(top.gates) {
             let listed = table.mutants.iter().map(|name| (name, false));
             mentions.extend(listed.chain(table.floor.iter().map(|name| (name, true))).map(|(name, as_floor)| {
@@ -172,7 +176,7 @@ impl Manifest {
         self.add_waivers(file.as_str(), &bytes)
     }
 
-    fn add_gate(&mut self, mut gate: Gate, commands: bool) -> Result<(), &'static str> {
+    fn add_gate(&mut self, mut gate: GateSpec, commands: bool) -> Result<(), &'static str> {
         if commands && (gate.run.is_empty() || gate.run.iter().any(|command| command.trim().is_empty())) {
             return Err("it needs `run`, the command that runs the test");
         }
@@ -228,10 +232,10 @@ impl Manifest {
     }
 }
 
-fn gate(name: String, table: GateTable, shared: &Gate) -> Gate {
+fn gate(name: String, table: GateTable, shared: &GateSpec) -> GateSpec {
     let mut env = shared.env.clone();
     env.extend(table.env.into_iter().map(|(name, value)| (name.0, value)));
-    Gate {
+    GateSpec {
         name,
         about: table.about,
         needs: table.needs,

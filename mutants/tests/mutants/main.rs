@@ -6,7 +6,7 @@ mod patcher;
 
 use std::collections::BTreeMap;
 
-use exl3_mutants::{Manifest, ManifestError, Source};
+use exl3_mutants::{Manifest, ManifestError, SourceFiles};
 
 fn source(files: &[(&str, &str)]) -> BTreeMap<String, String> {
     files.iter().map(|(name, text)| ((*name).to_owned(), (*text).to_owned())).collect()

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use exl3_mutants::{DeviceKind, Hazard, Manifest, Source, catalogue};
+use exl3_mutants::{DeviceKind, Hazard, Manifest, SourceFiles, catalogue};
 
 use crate::{parse, source};
 

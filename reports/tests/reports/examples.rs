@@ -14,14 +14,14 @@ pub fn mixed() -> Run {
 pub fn main_job() -> Run {
     let mut run = Run { state: State::Finished, skipped: vec![], ..mixed() };
     run.gates.truncate(1);
-    run.gates[0] = Gate { device: None, scope: Scope::Gate, floor: None, ..run.gates[0].clone() };
+    run.gates[0] = GateResult { device: None, scope: Scope::Gate, floor: None, ..run.gates[0].clone() };
     run.gates[0].mutants.truncate(1);
     run
 }
 
 /// The control alone, asked for by name.
 pub fn blind() -> Run {
-    Run { gates: vec![Gate { device: None, scope: Scope::Gate, ..mixed().gates.remove(1) }], ..main_job() }
+    Run { gates: vec![GateResult { device: None, scope: Scope::Gate, ..mixed().gates.remove(1) }], ..main_job() }
 }
 
 /// [`HOSTILE`] in every text that a user can supply.
@@ -49,7 +49,12 @@ pub fn hostile() -> Run {
         command: Some(text()),
         project: Some(text()),
         commit: Some(text()),
-        gates: vec![Gate { about: Some(text()), baseline, mutants: vec![mutant], ..Gate::new(text(), Scope::Gate) }],
+        gates: vec![GateResult {
+            about: Some(text()),
+            baseline,
+            mutants: vec![mutant],
+            ..GateResult::new(text(), Scope::Gate)
+        }],
         skipped: vec![Skipped { site, why: text() }],
         sources: [(text(), text())].into(),
         ..Run::new(Device { kind: DeviceKind::Cpu, name: text(), arch: Some(text()) }, text())
@@ -69,7 +74,7 @@ pub fn sweep() -> Run {
         mutant.judge(Status::Green, Seen::Ran(case.into()));
         mutant
     };
-    let with_mutants = |index: usize| Gate {
+    let with_mutants = |index: usize| GateResult {
         name: format!("gate-{index}"),
         mutants: (index * 1000..(index + 1) * 1000).map(mutant).collect(),
         ..gate.clone()

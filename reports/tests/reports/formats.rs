@@ -54,7 +54,8 @@ fn junit_and_annotations_fail_exactly_when_the_run_does() {
         changed(|run| run.gates[0].baseline = Baseline::not_run("no GPU")),
         changed(|run| run.gates[0].mutants[0].outcome = Outcome::NotRun),
         changed(|run| {
-            run.gates[0] = Gate { scope: Scope::Matrix, mutants: vec![], mutants_available: 0, ..run.gates[0].clone() }
+            run.gates[0] =
+                GateResult { scope: Scope::Matrix, mutants: vec![], mutants_available: 0, ..run.gates[0].clone() }
         }),
     ] {
         let report = Report::new(run);

@@ -1,7 +1,7 @@
 //! Random elements of each kind, fresh or from a pool.
 
 use super::Random;
-use crate::tensor::Source;
+use crate::tensor::TensorFile;
 use crate::{Dtype, Tensor};
 
 /// A pool is this much longer than its longest view, which leaves 16,384 places for a view to start.
@@ -50,13 +50,13 @@ impl Random {
         let dtype = elements.dtype();
         let length = dtype.bytes_for(shape.iter().product()).expect("the shape fits in memory");
         if self.trellises_are_noise && elements == Elements::Trellis {
-            return Tensor::view(name, dtype, shape, Source::noise(self.bits()), 0..length);
+            return Tensor::view(name, dtype, shape, TensorFile::noise(self.bits()), 0..length);
         }
         if !pooled {
             return Tensor::new(name, dtype, shape, self.bytes(elements, length));
         }
         if self.pools.get(&elements).is_none_or(|pool| pool.bytes().len() < length + SLACK_BYTES) {
-            let pool = Source::memory("(random)", self.bytes(elements, length + SLACK_BYTES));
+            let pool = TensorFile::memory("(random)", self.bytes(elements, length + SLACK_BYTES));
             self.pools.insert(elements, pool);
         }
         self.views += 1;

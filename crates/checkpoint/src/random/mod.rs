@@ -14,7 +14,7 @@ use rand_distr::StandardNormal;
 use rand_xoshiro::SplitMix64;
 
 use self::elements::{Elements, Magnitude};
-use crate::tensor::Source;
+use crate::tensor::TensorFile;
 use crate::{Dtype, Exl3, Linear, Marker, Matrix, Mlp, Scales, Tensor};
 
 /// How to store one linear layer.
@@ -70,7 +70,7 @@ impl Formats {
 /// The generator. One seed and one sequence of calls always give the same weights.
 pub struct Random {
     rng: SplitMix64,
-    pools: BTreeMap<Elements, Arc<Source>>,
+    pools: BTreeMap<Elements, Arc<TensorFile>>,
     views: usize,
     ranks_share_scales: bool,
     trellises_are_noise: bool,

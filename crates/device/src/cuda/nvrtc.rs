@@ -31,7 +31,7 @@ pub struct Nvrtc {
     _libraries: (Library, Vec<Library>),
 }
 
-pub struct Output {
+pub struct Compilation {
     pub cubin: Vec<u8>,
     /// The kernel's mangled name.
     pub symbol: String,
@@ -110,7 +110,7 @@ impl Nvrtc {
         format!("{}.{} at {}", self.version.0, self.version.1, self.path.display())
     }
 
-    pub fn compile(&self, kernel: &Kernel, files: &BTreeMap<&str, &str>, flags: &[String]) -> Result<Output> {
+    pub fn compile(&self, kernel: &Kernel, files: &BTreeMap<&str, &str>, flags: &[String]) -> Result<Compilation> {
         let c_string = |text: &str| CString::new(text).map_err(|_| Error::Invalid(format!("{kernel} holds a NUL")));
         let c_strings = |texts: Vec<&str>| texts.into_iter().map(c_string).collect::<Result<Vec<_>>>();
         let pointers = |strings: &[CString]| strings.iter().map(|string| string.as_ptr()).collect::<Vec<_>>();
@@ -147,7 +147,7 @@ impl Nvrtc {
             let code = (self.compile)(program, flags.len() as c_int, flag_list.as_ptr());
             let log = String::from_utf8_lossy(&fetch(self.log)).trim_end_matches(['\0', '\n']).to_owned();
             let result = match code {
-                0 if (self.lowered_name)(program, name.as_ptr(), &mut symbol) == 0 => Ok(Output {
+                0 if (self.lowered_name)(program, name.as_ptr(), &mut symbol) == 0 => Ok(Compilation {
                     cubin: fetch(self.cubin),
                     symbol: CStr::from_ptr(symbol).to_string_lossy().into(),
                     log,

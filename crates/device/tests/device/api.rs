@@ -1,7 +1,7 @@
 //! Buffers, graphs, the log and compilation, on the cpu device.
 
 use crate::*;
-use exl3_device::{ARCHES, Error, Event, compile_for, doctor};
+use exl3_device::{ARCHES, Error, LogEntry, compile_for, doctor};
 
 fn logging() -> Options {
     Options { log: true, ..Options::default() }
@@ -107,8 +107,8 @@ fn a_graph_runs_only_when_replayed_and_is_logged() {
     graph.replay().unwrap();
     step().unwrap();
     let code_hash = device.code_hash(&add).unwrap();
-    let launch = |replayed| Event::Launch { kernel: add.clone(), grid: LAUNCH.grid, block: 64, code_hash, replayed };
-    assert_eq!(device.take_log(), [Event::Download { bytes: 1024 }, launch(true), launch(true), launch(false)]);
+    let launch = |replayed| LogEntry::Launch { kernel: add.clone(), grid: LAUNCH.grid, block: 64, code_hash, replayed };
+    assert_eq!(device.take_log(), [LogEntry::Download { bytes: 1024 }, launch(true), launch(true), launch(false)]);
     assert!(matches!(device.capture(|| values.write(0, &[1])), Err(Error::Invalid(_))));
     step().unwrap();
     assert_eq!(values.read().unwrap(), [4; 256]);

@@ -19,7 +19,7 @@ fn only_mutants_that_were_not_missed_before_are_newly_missed() {
 
 #[test]
 fn a_floor_must_rise_by_more_than_the_search_can_resolve() {
-    let with = |floor| run([Gate { floor: Some(floor), ..gate("g", []) }]);
+    let with = |floor| run([GateResult { floor: Some(floor), ..gate("g", []) }]);
     assert_eq!(changes(&with(0.25), &with(0.375)), []);
     assert_eq!(changes(&with(0.25), &with(0.5)), [Change::FloorRose { was: 0.25, now: 0.5 }]);
 }
@@ -37,14 +37,14 @@ fn a_gate_is_blunter_when_its_typical_ratio_halves() {
 
 #[test]
 fn a_baseline_breaks_only_if_it_was_green() {
-    let (green, red) = (run([gate("g", [])]), run([Gate::new("g", Scope::Matrix)]));
+    let (green, red) = (run([gate("g", [])]), run([GateResult::new("g", Scope::Matrix)]));
     assert_eq!(changes(&green, &red), [Change::BaselineBroke]);
     assert_eq!(changes(&red, &red), []);
 }
 
 #[test]
 fn a_gate_is_compared_with_itself_on_the_nearest_device() {
-    let on = |device, floor| Gate { device: Some(device), floor: Some(floor), ..gate("g", []) };
+    let on = |device, floor| GateResult { device: Some(device), floor: Some(floor), ..gate("g", []) };
     let h100 = device(DeviceKind::Cuda, "H100", "sm_90");
     let later = run([on(thor(), 64.0)]);
     let rose = |was| [Change::FloorRose { was, now: 64.0 }];

@@ -36,10 +36,14 @@ pub fn ran(name: &str, case: Measurement) -> Mutant {
     mutant
 }
 
-pub fn gate(name: &str, mutants: impl Into<Vec<Mutant>>) -> Gate {
-    Gate { baseline: Baseline::from_cases(vec![case(0.25)]), mutants: mutants.into(), ..Gate::new(name, Scope::Matrix) }
+pub fn gate(name: &str, mutants: impl Into<Vec<Mutant>>) -> GateResult {
+    GateResult {
+        baseline: Baseline::from_cases(vec![case(0.25)]),
+        mutants: mutants.into(),
+        ..GateResult::new(name, Scope::Matrix)
+    }
 }
 
-pub fn run(gates: impl Into<Vec<Gate>>) -> Run {
+pub fn run(gates: impl Into<Vec<GateResult>>) -> Run {
     Run { state: State::Finished, gates: gates.into(), ..Run::new(cpu(), "digest") }
 }

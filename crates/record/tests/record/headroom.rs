@@ -10,9 +10,9 @@ fn failed(error: f64) -> Measurement {
     Measurement::red("test", Reason::Exit, "exit 1").with_metric(Deviation::new(error, 64.0))
 }
 
-fn test(baseline: f64, mutants: impl IntoIterator<Item = Measurement>) -> Gate {
+fn test(baseline: f64, mutants: impl IntoIterator<Item = Measurement>) -> GateResult {
     let mutants: Vec<_> = mutants.into_iter().map(|case| ran("m", case)).collect();
-    Gate { baseline: Baseline::from_cases(vec![passed(baseline)]), ..gate("g", mutants) }
+    GateResult { baseline: Baseline::from_cases(vec![passed(baseline)]), ..gate("g", mutants) }
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn an_error_that_did_not_move_has_no_factor() {
 fn headroom_is_measured_in_the_same_case_by_the_closest_measure() {
     let case = |name, rms, max| Measurement::compared(name, Deviation::new(rms, 8.0), Deviation::new(max, 8.0));
     let baseline = Baseline::from_cases(vec![case("a", 7.0, 7.0), case("b", 1.0, 1.0)]);
-    let gate = Gate { baseline, ..gate("g", [ran("m", case("b", 5.0, 1.0))]) };
+    let gate = GateResult { baseline, ..gate("g", [ran("m", case("b", 5.0, 1.0))]) };
     assert_eq!(gate.headroom_of(&gate.mutants[0]), Some(Headroom { moved: 4.0, factor: Some(2.0) }));
     assert_eq!(gate.separation(), None);
 }

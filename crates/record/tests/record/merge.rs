@@ -114,7 +114,7 @@ fn merging_keeps_what_only_one_run_knows() {
         commit: Some("abc".into()),
         skipped: vec![skipped(1), skipped(2)],
         sources: [("a.cu".into(), "text".into())].into(),
-        ..run([Gate {
+        ..run([GateResult {
             floor: Some(0.5),
             mutants_available: 2,
             baseline,
@@ -122,13 +122,13 @@ fn merging_keeps_what_only_one_run_knows() {
         }])
     };
     let both = merged([first.clone(), second.clone()]).unwrap();
-    let gates = vec![Gate { baseline: first.gates[0].baseline.clone(), ..second.gates[0].clone() }];
+    let gates = vec![GateResult { baseline: first.gates[0].baseline.clone(), ..second.gates[0].clone() }];
     assert_eq!(both, Run { seconds: 5.0, gates, ..second }.concluded());
 }
 
 #[test]
 fn merging_a_matrix_with_a_named_gate_excuses_neither() {
-    let control = |name, scope| run([Gate { control: true, scope, ..gate("g", [mutant(name, Missed)]) }]);
+    let control = |name, scope| run([GateResult { control: true, scope, ..gate("g", [mutant(name, Missed)]) }]);
     assert_eq!(merged([control("a", Scope::Matrix), control("b", Scope::Gate)]).unwrap().exit_code, 2);
     assert_eq!(
         merged([control("a", Scope::Matrix), control("b", Scope::Matrix), run([gate("h", [mutant("c", Caught)])])])
@@ -136,7 +136,7 @@ fn merging_a_matrix_with_a_named_gate_excuses_neither() {
             .exit_code,
         0
     );
-    let bare = |scope| run([Gate { scope, ..gate("g", []) }]);
+    let bare = |scope| run([GateResult { scope, ..gate("g", []) }]);
     assert_eq!(merged([bare(Scope::Gate), bare(Scope::Matrix)]).unwrap().exit_code, 2);
 }
 

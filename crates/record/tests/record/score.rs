@@ -34,8 +34,10 @@ fn a_waiver_earns_no_score() {
 
 #[test]
 fn a_mutant_counts_once_with_its_worst_outcome_on_any_gate_or_device() {
-    let on_thor =
-        Gate { device: Some(thor()), ..gate("a", [automatic("m", Missed), left_out("race"), mutant("both", Caught)]) };
+    let on_thor = GateResult {
+        device: Some(thor()),
+        ..gate("a", [automatic("m", Missed), left_out("race"), mutant("both", Caught)])
+    };
     let gates = [
         gate("a", [automatic("m", Caught), mutant("race", Caught), mutant("both", Caught)]),
         gate("b", [mutant("both", Caught)]),
@@ -46,7 +48,7 @@ fn a_mutant_counts_once_with_its_worst_outcome_on_any_gate_or_device() {
 
 #[test]
 fn there_is_no_score_without_automatic_mutants_that_count() {
-    let control = Gate { control: true, ..gate("narrow", [automatic("m", Missed)]) };
+    let control = GateResult { control: true, ..gate("narrow", [automatic("m", Missed)]) };
     assert_eq!(Score::of(&run([gate("g", [mutant("m", Caught)]), control])), None);
     assert_eq!(Tally::of(&[automatic("m", Equivalent)]).share, None);
 }

@@ -8,7 +8,7 @@ fn outcome(mut mutant: Mutant, baseline: Status, seen: Seen) -> Outcome {
     mutant.outcome
 }
 
-fn exit(gates: impl Into<Vec<Gate>>) -> u8 {
+fn exit(gates: impl Into<Vec<GateResult>>) -> u8 {
     run(gates).concluded().exit_code
 }
 
@@ -77,7 +77,7 @@ fn four_comes_before_five_and_five_before_two() {
 #[test]
 fn a_baseline_that_is_red_or_did_not_run_is_exit_four() {
     for baseline in [Baseline::from_cases(vec![case(2.0)]), Baseline::not_run("no GPU"), Baseline::default()] {
-        assert_eq!(exit([Gate { baseline, ..gate("g", [mutant("m", Stale)]) }]), 4);
+        assert_eq!(exit([GateResult { baseline, ..gate("g", [mutant("m", Stale)]) }]), 4);
     }
 }
 
@@ -91,18 +91,18 @@ fn being_left_out_excuses_only_not_running() {
 
 #[test]
 fn a_control_counts_only_when_asked_for_by_name() {
-    let control = Gate { control: true, ..gate("narrow", [mutant("m", Missed)]) };
+    let control = GateResult { control: true, ..gate("narrow", [mutant("m", Missed)]) };
     assert_eq!(exit([gate("g", [mutant("m", Caught)]), control.clone()]), 0);
-    assert_eq!(exit([Gate { scope: Scope::Gate, ..control }]), 2);
+    assert_eq!(exit([GateResult { scope: Scope::Gate, ..control }]), 2);
 }
 
 #[test]
 fn a_gate_with_no_mutant_fails_the_matrix_only() {
     assert_eq!(exit([gate("g", [])]), 2);
     assert_eq!(exit([gate("g", [Mutant { harmless: true, ..mutant("m", Harmless) }])]), 2);
-    assert_eq!(exit([Gate { scope: Scope::Gate, ..gate("g", []) }]), 0);
+    assert_eq!(exit([GateResult { scope: Scope::Gate, ..gate("g", []) }]), 0);
     assert_eq!(
-        exit([gate("g", [mutant("m", Caught)]), Gate { mutants_available: 3, ..gate("in another shard", []) }]),
+        exit([gate("g", [mutant("m", Caught)]), GateResult { mutants_available: 3, ..gate("in another shard", []) }]),
         0
     );
 }
@@ -123,7 +123,7 @@ fn an_empty_selection_is_exit_one_but_an_empty_shard_passes() {
 
 #[test]
 fn a_run_passes_only_if_it_tried_a_mutant() {
-    let control = Gate { control: true, ..gate("narrow", [mutant("m", Caught)]) };
+    let control = GateResult { control: true, ..gate("narrow", [mutant("m", Caught)]) };
     for untried in [left_out("m"), automatic("m", Unviable), automatic("m", Equivalent)] {
         assert_eq!(exit([gate("g", [untried.clone()]), control.clone()]), 5, "{untried:?}");
         let shard = Run { shard: Some(Shard { index: 0, count: 2 }), ..run([gate("g", [untried])]) };

@@ -16,7 +16,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use exl3_mutants::{Gate, InnerPath, Manifest, Source};
+use exl3_mutants::{GateSpec, InnerPath, Manifest, SourceFiles};
 use exl3_record::{Baseline, Status};
 
 use self::environment::Environment;
@@ -86,14 +86,14 @@ impl<'a> Commands<'a> {
 }
 
 /// The copy, which also holds what `setup` made.
-impl Source for Commands<'_> {
+impl SourceFiles for Commands<'_> {
     fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>> {
         self.workspace().copy.read(file)
     }
 }
 
 impl Executor for Commands<'_> {
-    fn source(&self) -> &dyn Source {
+    fn source(&self) -> &dyn SourceFiles {
         self
     }
 
@@ -118,7 +118,7 @@ impl Executor for Commands<'_> {
     }
 
     /// The test runs twice, to show a flaky one before any mutant is blamed.
-    fn baseline(&self, gate: &Gate) -> Result<Reference> {
+    fn baseline(&self, gate: &GateSpec) -> Result<Reference> {
         self.deadline.check()?;
         if let Some(baseline) = &self.failed_setup {
             return Ok(Reference { baseline: baseline.clone(), ..Reference::default() });
@@ -129,7 +129,7 @@ impl Executor for Commands<'_> {
         Ok(reference)
     }
 
-    fn control(&self, gate: &Gate, reference: &Reference, _: Option<&str>) -> Result<Baseline> {
+    fn control(&self, gate: &GateSpec, reference: &Reference, _: Option<&str>) -> Result<Baseline> {
         let mut again = self.workspace().run_unpatched(self.shell(&gate.env, Deadline::default()), gate, 1)?;
         if again.baseline.status != Status::Green && !again.code.is_empty() && again.code != reference.code {
             let why = "The unchanged source now builds to other code than at first: something outside the copy may keep a mutant.";

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use exl3_mutants::Gate;
+use exl3_mutants::GateSpec;
 
 use crate::Options;
 use crate::scratch::{CACHES, remove_any};
@@ -15,13 +15,13 @@ pub(super) struct OracleFiles {
 }
 
 impl OracleFiles {
-    pub fn of(gate: &Gate, copy: &Path) -> Option<Self> {
+    pub fn of(gate: &GateSpec, copy: &Path) -> Option<Self> {
         let folder = copy.join(CACHES).join("oracle").join(&blake3::hash(gate.name.as_bytes()).to_hex()[..12]);
         gate.oracle.is_some().then(|| Self { cases: folder.join("cases"), outputs: folder.join("outputs") })
     }
 
     /// The run's seed and checkpoint serve unless the table names its own.
-    pub fn write_cases(&self, gate: &Gate, options: &Options) -> Result<()> {
+    pub fn write_cases(&self, gate: &GateSpec, options: &Options) -> Result<()> {
         let mut table = gate.oracle.clone().unwrap_or_default();
         table.entry("seed").or_insert(options.seed.into());
         table.entry("checkpoint").or_insert(serde_json::to_value(&options.checkpoint)?);

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Context, Result};
-use exl3_mutants::{InnerPath, Manifest, Source};
+use exl3_mutants::{InnerPath, Manifest, SourceFiles};
 
 use super::Commands;
 use crate::executor::Executor;
@@ -53,7 +53,7 @@ impl Project {
     }
 }
 
-impl Source for Tree {
+impl SourceFiles for Tree {
     fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>> {
         Confined(&self.root).read(file)
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use exl3_mutants::Gate;
+use exl3_mutants::GateSpec;
 use exl3_record::{Baseline, Status};
 
 use super::environment::Environment;
@@ -45,7 +45,7 @@ impl Shell<'_> {
     }
 
     /// Runs the test, as far as its first red command.
-    pub fn test(&mut self, gate: &Gate, against: Option<&Reference>) -> Result<Tested> {
+    pub fn test(&mut self, gate: &GateSpec, against: Option<&Reference>) -> Result<Tested> {
         // With no `build` the test may compile for itself, which a baseline that was cached did not have to.
         let slack = Duration::from_secs(if gate.build.is_empty() { 300 } else { 30 });
         let usual = against.map_or(LONG_ENOUGH, |reference| slack + 5 * reference.slowest);

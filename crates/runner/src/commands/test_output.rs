@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use exl3_mutants::{Gate, Pattern};
+use exl3_mutants::{GateSpec, Pattern};
 use exl3_record::{Deviation, Measurement, Reason, Status};
 use regex::Regex;
 
@@ -50,14 +50,14 @@ impl TestOutput {
     }
 
     /// The line that shows the test to have failed in a compiler, unless `fail_if` vouches for the failure.
-    pub fn compile_error(&self, gate: &Gate) -> Option<&str> {
+    pub fn compile_error(&self, gate: &GateSpec) -> Option<&str> {
         let vouched = gate.fail_if.as_ref().is_some_and(|pattern| pattern.0.is_match(&self.text));
         let failed = matches!(self.ending, Ending::Exit(code) if code != 0) && !vouched;
         failed.then(|| KERNEL_COMPILE_ERROR.find(&self.text)).flatten().map(|found| found.as_str())
     }
 
     /// The command's case. The metric is reported, and never overrules the exit code.
-    pub fn measure(&self, gate: &Gate) -> Measurement {
+    pub fn measure(&self, gate: &GateSpec) -> Measurement {
         let mut case = match (self.skip(gate), self.failure()) {
             (Some(why), _) => Measurement::not_run(&self.line, why),
             (None, None) => Measurement::green(&self.line),
@@ -78,7 +78,7 @@ impl TestOutput {
         Measurement { seconds: self.seconds, ..case }
     }
 
-    fn skip(&self, gate: &Gate) -> Option<String> {
+    fn skip(&self, gate: &GateSpec) -> Option<String> {
         if self.ending == Ending::Exit(SKIPPED) {
             return Some("the test skipped itself, with exit code 77".to_owned());
         }
@@ -120,7 +120,7 @@ impl TestOutput {
 }
 
 /// The cases of a gate's commands. A pass counts only if `expect` and `metric` appear in the output of one of them.
-pub(super) fn cases(gate: &Gate, commands: &[TestOutput]) -> Vec<Measurement> {
+pub(super) fn cases(gate: &GateSpec, commands: &[TestOutput]) -> Vec<Measurement> {
     let mut cases: Vec<_> = commands.iter().map(|output| output.measure(gate)).collect();
     let is_absent = |pattern: &&Pattern| !commands.iter().any(|output| pattern.0.is_match(&output.text));
     let lack = match (gate.expect.as_ref().filter(is_absent), &gate.metric) {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use exl3_mutants::{Gate, Patched};
+use exl3_mutants::{GateSpec, Patched};
 use exl3_record::{Baseline, Measurement, Seen, Status};
 
 use super::artifacts;
@@ -37,7 +37,7 @@ struct Built {
     log: String,
 }
 
-fn recipe(gate: &Gate) -> Recipe {
+fn recipe(gate: &GateSpec) -> Recipe {
     (gate.build.clone(), gate.env.clone())
 }
 
@@ -47,7 +47,7 @@ impl Workspace {
     }
 
     /// Builds the real source, and makes that the tree that later runs start from.
-    fn settle(&mut self, shell: &mut Shell<'_>, gate: &Gate) -> Result<Option<Ending>> {
+    fn settle(&mut self, shell: &mut Shell<'_>, gate: &GateSpec) -> Result<Option<Ending>> {
         self.built = None;
         self.copy.roll_back(&Changes::new())?;
         let failure = self.copy.noting_side_files(|| shell.build(&gate.build))?;
@@ -59,7 +59,7 @@ impl Workspace {
     }
 
     /// Runs the test `times` times, for as long as it is green.
-    pub fn run_unpatched(&mut self, mut shell: Shell<'_>, gate: &Gate, times: usize) -> Result<Reference> {
+    pub fn run_unpatched(&mut self, mut shell: Shell<'_>, gate: &GateSpec, times: usize) -> Result<Reference> {
         if let Some(ending) = self.settle(&mut shell, gate)? {
             let baseline = Baseline::not_run(format!("The unchanged source does not build: the build {ending}."));
             return Ok(Reference { baseline: Baseline { log: shell.log, ..baseline }, ..Reference::default() });
@@ -106,7 +106,7 @@ impl Workspace {
     }
 
     /// The inner error is a build that failed.
-    fn build(&mut self, shell: &mut Shell<'_>, gate: &Gate, source: &Patched) -> Result<Result<Built, Ran>> {
+    fn build(&mut self, shell: &mut Shell<'_>, gate: &GateSpec, source: &Patched) -> Result<Result<Built, Ran>> {
         if let Some(built) = self.built.take().filter(|built| built.source == *source && built.recipe == recipe(gate))
             && self.copy.roll_back(&built.changes)?
         {

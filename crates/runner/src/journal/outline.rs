@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use exl3_mutants::{DOUBLING, FileChange, Gate, Hazard, Patched, Stale};
+use exl3_mutants::{DOUBLING, FileChange, GateSpec, Hazard, Patched, Stale};
 use exl3_record::{Baseline, DeviceKind, Mutant, Run, Scope, Seen, Site, Status};
 
 use crate::executor::Executor;
@@ -33,7 +33,7 @@ impl Outline {
         run.untouched = plan.is_untouched;
         run.started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         run.gates.extend(plan.gates.iter().map(|planned| {
-            exl3_record::Gate {
+            exl3_record::GateResult {
                 about: planned.gate.about.clone(),
                 control: planned.gate.control,
                 left_out: options.lack(planned.gate).map(str::to_owned),
@@ -42,7 +42,7 @@ impl Outline {
                     .map(|why| Baseline::not_run(format!("left out here: {why}")))
                     .unwrap_or_default(),
                 mutants_available: planned.available,
-                ..exl3_record::Gate::new(&planned.gate.name, plan.scope)
+                ..exl3_record::GateResult::new(&planned.gate.name, plan.scope)
             }
         }));
 
@@ -96,7 +96,7 @@ pub(crate) fn describe(
     project: &Project,
     options: &Options,
     planned: &Planned<'_>,
-    gate: &Gate,
+    gate: &GateSpec,
     patched: &Result<Patched, Stale>,
 ) -> Mutant {
     let mutant = &planned.mutant;
@@ -127,7 +127,7 @@ fn sites(change: &FileChange) -> impl Iterator<Item = Site> {
 }
 
 /// The command that runs this mutant alone on the same device, from the folder where this run was started.
-fn repeating(project: &Project, options: &Options, gate: &Gate, planned: &Planned<'_>) -> String {
+fn repeating(project: &Project, options: &Options, gate: &GateSpec, planned: &Planned<'_>) -> String {
     let path = |path: &PathBuf| path.to_string_lossy().into_owned();
     let mut words = vec!["lab".to_owned(), "gate".to_owned(), gate.name.clone()];
     for (option, value) in [

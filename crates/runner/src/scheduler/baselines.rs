@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use exl3_mutants::Gate;
+use exl3_mutants::GateSpec;
 use exl3_record::{SideFile, Status};
 
 use crate::executor::{Executor, Reference};
@@ -29,7 +29,7 @@ pub(super) struct Baselines<'a> {
     journal: &'a Journal,
     progress: &'a Progress,
     conditions: Conditions,
-    gates: Vec<&'a Gate>,
+    gates: Vec<&'a GateSpec>,
     states: HashMap<&'a str, GateState>,
     /// Side files that reused baselines had read.
     read_earlier: Mutex<BTreeSet<String>>,
@@ -84,7 +84,7 @@ impl<'a> Baselines<'a> {
         files
     }
 
-    fn key(&self, gate: &Gate) -> String {
+    fn key(&self, gate: &GateSpec) -> String {
         let side_files = self.executor.digests().side_files;
         self.conditions.key(&(gate, Vec::from_iter(side_files.iter().map(|(name, file)| (name, &file.digest)))))
     }
@@ -94,7 +94,7 @@ impl<'a> Baselines<'a> {
     }
 
     /// `None` unless the gate is green there, and has stayed so on the run's device.
-    pub fn reference(&self, gate: &Gate, place: Place) -> Result<Option<Arc<Reference>>> {
+    pub fn reference(&self, gate: &GateSpec, place: Place) -> Result<Option<Arc<Reference>>> {
         let (state, is_screen) =
             (&self.states[gate.name.as_str()], place == Place::Screen && self.executor.screen().is_some());
         let mut known = locked(if is_screen { &state.on_screen } else { &state.on_device });
@@ -114,25 +114,25 @@ impl<'a> Baselines<'a> {
         Ok(known.clone().filter(|it| it.baseline.status == Status::Green && !state.is_void.load(Relaxed)))
     }
 
-    fn enter(&self, gate: &Gate, status: Status, result: Finding) -> Result<()> {
+    fn enter(&self, gate: &GateSpec, status: Status, result: Finding) -> Result<()> {
         self.states[gate.name.as_str()].is_void.fetch_or(status != Status::Green, Relaxed);
         self.journal.append(Entry { gate: gate.name.clone(), key: self.key(gate), result, is_provisional: false })
     }
 
-    fn doubted_since(&self, gate: &Gate) -> MutexGuard<'_, Option<Instant>> {
+    fn doubted_since(&self, gate: &GateSpec) -> MutexGuard<'_, Option<Instant>> {
         locked(&self.states[gate.name.as_str()].doubted_since)
     }
 
-    pub fn doubt(&self, gate: &Gate) {
+    pub fn doubt(&self, gate: &GateSpec) {
         self.doubted_since(gate).get_or_insert_with(Instant::now);
     }
 
-    pub fn is_in_doubt(&self, gate: &Gate) -> bool {
+    pub fn is_in_doubt(&self, gate: &GateSpec) -> bool {
         self.doubted_since(gate).is_some()
     }
 
     /// Runs at least this case again. `when` completes "it was green at first but not".
-    pub fn control(&self, gate: &Gate, case: Option<&str>, when: &str) -> Result<()> {
+    pub fn control(&self, gate: &GateSpec, case: Option<&str>, when: &str) -> Result<()> {
         let Some(reference) = self.reference(gate, Place::Device)? else { return Ok(()) };
         self.progress.doing(&format!("{}: baseline again", gate.name));
         *self.doubted_since(gate) = None;
@@ -148,7 +148,7 @@ impl<'a> Baselines<'a> {
         self.enter(gate, again.status, Finding::Control(again))
     }
 
-    pub fn control_if_due(&self, gate: &Gate) -> Result<()> {
+    pub fn control_if_due(&self, gate: &GateSpec) -> Result<()> {
         let Some(waited) = self.doubted_since(gate).map(|since| since.elapsed()) else { return Ok(()) };
         let slowest = self.reference(gate, Place::Device)?.map(|reference| reference.slowest).unwrap_or_default();
         if waited > CONTROL_WITHIN.max(10 * slowest) { self.control(gate, None, "later") } else { Ok(()) }

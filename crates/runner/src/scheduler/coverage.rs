@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::Result;
 use exl3_mutants::auto::{Variant, Variants};
-use exl3_mutants::{Gate, Patched};
+use exl3_mutants::{GateSpec, Patched};
 use exl3_record::{Seen, Status};
 
 use super::Scheduler;
@@ -62,7 +62,7 @@ impl<'a> Scheduler<'a> {
         })
     }
 
-    fn cover_gate(&self, gate: &Gate, source: &Patched, extent: Extent) -> Result<Option<Vec<CaseCoverage>>> {
+    fn cover_gate(&self, gate: &GateSpec, source: &Patched, extent: Extent) -> Result<Option<Vec<CaseCoverage>>> {
         let Some(reference) = self.baselines.reference(gate, Place::Screen)? else { return Ok(None) };
         self.progress.doing(&format!("{}: finding the sites that each case executes", gate.name));
         let all = &reference.baseline.cases[..];

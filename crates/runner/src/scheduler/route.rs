@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use exl3_mutants::Gate;
+use exl3_mutants::GateSpec;
 
 use super::coverage::{CaseCoverage, Coverage};
 use crate::plan::Planned;
@@ -15,7 +15,7 @@ const CHEAP: f64 = 0.05;
 /// The cases of one job.
 #[derive(Clone)]
 pub(super) struct Batch<'a> {
-    pub gate: &'a Gate,
+    pub gate: &'a GateSpec,
     /// `None` is the whole gate, in its own order.
     pub cases: Option<Vec<&'a CaseCoverage>>,
     /// Its cases are known to execute the mutant's site.
@@ -33,7 +33,7 @@ pub(super) struct Route<'a> {
     pub reached: Vec<Batch<'a>>,
 }
 
-type Case<'a> = (&'a Gate, &'a CaseCoverage);
+type Case<'a> = (&'a GateSpec, &'a CaseCoverage);
 
 impl<'a> Route<'a> {
     pub fn new(planned: &Planned<'a>, coverage: &'a Coverage<'_>) -> Self {
@@ -76,7 +76,7 @@ fn batches<'a>(cases: &[Case<'a>], reaches: bool) -> Vec<Batch<'a>> {
 }
 
 impl<'a> Batch<'a> {
-    pub fn whole(gate: &'a Gate) -> Self {
+    pub fn whole(gate: &'a GateSpec) -> Self {
         Self { gate, cases: None, reaches: false }
     }
 

@@ -1,7 +1,7 @@
 //! Runs a mutant batch by batch, up to the first failure, and says what that amounts to.
 
 use anyhow::Result;
-use exl3_mutants::{Gate, Hazard, Patched};
+use exl3_mutants::{GateSpec, Hazard, Patched};
 use exl3_record::{Reason, Seen, Status};
 
 use super::Scheduler;
@@ -14,7 +14,7 @@ use crate::plan::Planned;
 
 /// What one batch showed of a mutant.
 pub(super) struct Attempt<'a> {
-    pub gate: &'a Gate,
+    pub gate: &'a GateSpec,
     pub ran: Ran,
     pub settled_on_cpu: bool,
 }

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use exl3_mutants::{InnerPath, Source};
+use exl3_mutants::{InnerPath, SourceFiles};
 
 /// The folder is canonical.
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ pub(super) fn touch(file: &File) -> io::Result<()> {
     file.set_modified(SystemTime::now())
 }
 
-impl Source for Confined<'_> {
+impl SourceFiles for Confined<'_> {
     fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>> {
         let real = self.locate(file.as_ref())?;
         if real.is_file() { fs::read(real) } else { Err(io::Error::other("not a regular file")) }

@@ -169,7 +169,7 @@ impl ProjectCopy {
             .or_else(|it| if it.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(it) })?;
         match self.saved(&real) {
             Some(saved) => fs::read(saved),
-            None => exl3_mutants::Source::read(&Confined(&self.root), file),
+            None => exl3_mutants::SourceFiles::read(&Confined(&self.root), file),
         }
     }
 

@@ -10,7 +10,7 @@ use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use exl3_mutants::{Gate, Manifest, Patched, Source};
+use exl3_mutants::{GateSpec, Manifest, Patched, SourceFiles};
 use exl3_record::layout::TENSORS;
 use exl3_record::{Baseline, Status};
 
@@ -63,7 +63,7 @@ impl<'a> Workers<'a> {
     }
 
     /// The request for every case; `ask` fills in the kernels.
-    fn request(&self, gate: &Gate) -> Request {
+    fn request(&self, gate: &GateSpec) -> Request {
         Request {
             gate: gate.name.clone(),
             kernels: self.scratch.tree(),
@@ -80,7 +80,7 @@ impl<'a> Workers<'a> {
         }
     }
 
-    fn limits(&self, gate: &Gate, against: Option<&Reference>) -> Limits {
+    fn limits(&self, gate: &GateSpec, against: Option<&Reference>) -> Limits {
         let usual = against.map_or(LONG_ENOUGH, |reference| SLACK + 5 * reference.slowest);
         Limits {
             time: self.options.timeout.or(gate.timeout).unwrap_or(usual),
@@ -131,7 +131,7 @@ fn write(file: &Path, bytes: &[u8]) -> Result<()> {
 }
 
 impl Executor for Workers<'_> {
-    fn source(&self) -> &dyn Source {
+    fn source(&self) -> &dyn SourceFiles {
         self.built_in
     }
 
@@ -156,7 +156,7 @@ impl Executor for Workers<'_> {
         self.screen.as_deref().map(|screen| screen as _)
     }
 
-    fn baseline(&self, gate: &Gate) -> Result<Reference> {
+    fn baseline(&self, gate: &GateSpec) -> Result<Reference> {
         let saved = Path::new(TENSORS.0).join(&gate.name);
         let save_red = Some(std::path::absolute(self.options.out.join(&saved))?)
             .filter(|_| self.device == self.options.resolved());
@@ -171,7 +171,7 @@ impl Executor for Workers<'_> {
         Ok(reference)
     }
 
-    fn control(&self, gate: &Gate, reference: &Reference, case: Option<&str>) -> Result<Baseline> {
+    fn control(&self, gate: &GateSpec, reference: &Reference, case: Option<&str>) -> Result<Baseline> {
         let request = Request { cases: case.map(|case| vec![case.to_owned()]), ..self.request(gate) };
         let limits = Limits { deadline: Deadline::default(), ..self.limits(gate, Some(reference)) };
         Ok(self.ask(request, None, limits, false)?.into_reference().baseline)

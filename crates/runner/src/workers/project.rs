@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::{fs, io};
 
 use anyhow::{Result, anyhow, bail};
-use exl3_mutants::{AutoTarget, Gate, Includes, InnerPath, Manifest, Source, unknown_name};
+use exl3_mutants::{AutoTarget, GateSpec, Includes, InnerPath, Manifest, SourceFiles, unknown_name};
 
 use super::Workers;
 use crate::executor::Executor;
@@ -49,7 +49,7 @@ impl Project {
                 gate.files.iter().flat_map(|file| InnerPath::new(file)).flat_map(|it| includes.of(&it)).collect();
             files.sort();
             files.dedup();
-            Gate {
+            GateSpec {
                 name: gate.name.clone(),
                 about: Some(gate.about.clone()),
                 auto: files.iter().map(|file| AutoTarget { file: file.clone(), functions: Vec::new() }).collect(),
@@ -73,7 +73,7 @@ impl Project {
     }
 }
 
-impl Source for BuiltIn {
+impl SourceFiles for BuiltIn {
     fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>> {
         self.kernels.read(file)
     }

@@ -11,7 +11,7 @@ use exl3_device::{Device, Ptr};
 use half::f16;
 
 use self::args::{ActivateArgs, CombineArgs, GatherArgs, GemmArgs, dispatch_kernel};
-use self::plan::Plan;
+use self::plan::Dispatch;
 use self::units::Units;
 use super::tile::Tile;
 use crate::Result;
@@ -66,7 +66,7 @@ impl Experts {
         ids: Ptr<u32>,
         weights: Ptr<f32>,
     ) -> Result<Scratch<f32>> {
-        let plan = Plan::launch(context, &self.units, self.top_k, tokens, ids, weights)?;
+        let plan = Dispatch::launch(context, &self.units, self.top_k, tokens, ids, weights)?;
         context.show(Stage::Slots, &plan.slots)?;
 
         let is_streamed = plan.schedules.iter().any(|schedule| matches!(schedule.tile, Tile::Streamed(_)));
@@ -86,7 +86,7 @@ impl Experts {
         self.units.hidden.div_ceil(GROUP)
     }
 
-    fn gather(&self, context: &Context, plan: &Plan, input: Ptr<f16>) -> Result<Scratch<f16>> {
+    fn gather(&self, context: &Context, plan: &Dispatch, input: Ptr<f16>) -> Result<Scratch<f16>> {
         let transformed = context.scratch(plan.slot_count(), 2 * self.hidden_groups() * GROUP)?;
         let args = GatherArgs {
             units: self.units.descriptors.ptr(),
@@ -104,7 +104,7 @@ impl Experts {
         Ok(transformed)
     }
 
-    fn project(&self, context: &Context, plan: &Plan, input: Input) -> Result<Products> {
+    fn project(&self, context: &Context, plan: &Dispatch, input: Input) -> Result<Products> {
         let (panels, groups) = match input {
             Input::Tokens { .. } => (2 * self.units.most_panels, self.hidden_groups()),
             Input::Intermediate(_) => (self.hidden_groups(), self.units.fewest_panels),
@@ -143,7 +143,7 @@ impl Experts {
     }
 
     /// Both arms write one buffer, so they split alike. Only the per-expert arm counts arrivals.
-    fn splits(&self, context: &Context, plan: &Plan, panels: usize, groups: usize) -> usize {
+    fn splits(&self, context: &Context, plan: &Dispatch, panels: usize, groups: usize) -> usize {
         let (first, last) = (&plan.schedules[0], &plan.schedules[plan.schedules.len() - 1]);
         if last.arm == args::Arm::PerExpert && panels * last.most_jobs > ARRIVAL_COUNTERS {
             return 1;
@@ -151,7 +151,7 @@ impl Experts {
         first.tile.splits(panels * first.most_jobs, groups, &context.tuning)
     }
 
-    fn activate(&self, context: &Context, plan: &Plan, gate_up: Products) -> Result<Scratch<f16>> {
+    fn activate(&self, context: &Context, plan: &Dispatch, gate_up: Products) -> Result<Scratch<f16>> {
         let panels = self.units.most_panels;
         let intermediate = context.scratch(plan.slot_count(), panels * GROUP)?;
         let args = ActivateArgs {
@@ -171,7 +171,7 @@ impl Experts {
         Ok(intermediate)
     }
 
-    fn combine(&self, context: &Context, plan: &Plan, down: Products) -> Result<Scratch<f32>> {
+    fn combine(&self, context: &Context, plan: &Dispatch, down: Products) -> Result<Scratch<f32>> {
         let output = context.scratch(plan.tokens, self.units.hidden)?;
         let args = CombineArgs {
             units: self.units.descriptors.ptr(),

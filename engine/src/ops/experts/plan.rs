@@ -17,7 +17,7 @@ pub struct Schedule {
     pub jobs: Scratch<u32>,
 }
 
-pub struct Plan {
+pub struct Dispatch {
     pub schedules: Vec<Schedule>,
     pub slots: Scratch<u32>,
     pub order: Scratch<u32>,
@@ -35,7 +35,7 @@ fn fused_tile(tokens: usize, top_k: usize, experts: usize) -> Tile {
     Tile::streamed(((mean + 0.75 * mean.sqrt()) as usize).min(tokens))
 }
 
-impl Plan {
+impl Dispatch {
     pub fn launch(
         context: &Context,
         units: &Units,

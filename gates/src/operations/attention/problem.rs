@@ -5,7 +5,7 @@ use exl3_oracle::{Rows, attention};
 use serde::{Deserialize, Serialize};
 
 use crate::harness::Result;
-use crate::problem::{Arithmetic, Fault, Inputs, Output, Problem, RotaryTable, counted};
+use crate::problem::{Arithmetic, Fault, Inputs, OutputSpec, Problem, RotaryTable, counted};
 
 #[derive(Clone)]
 pub struct Attention {
@@ -76,8 +76,8 @@ impl Problem for Attention {
         inputs
     }
 
-    fn outputs(&self) -> Vec<Output> {
-        vec![Output::floats("y", self.queries.count(), self.queries.width())]
+    fn outputs(&self) -> Vec<OutputSpec> {
+        vec![OutputSpec::floats("y", self.queries.count(), self.queries.width())]
     }
 
     fn answer(&self, arithmetic: Arithmetic, _: &[Rows]) -> Vec<Rows> {

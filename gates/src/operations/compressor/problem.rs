@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::Result;
 use crate::operations::layers::unused_layer;
-use crate::problem::{Arithmetic, Fault, Inputs, Output, Problem, RotaryTable, counted};
+use crate::problem::{Arithmetic, Fault, Inputs, OutputSpec, Problem, RotaryTable, counted};
 
 #[derive(Clone)]
 pub struct Tokens {
@@ -68,8 +68,8 @@ impl Problem for Tokens {
         inputs
     }
 
-    fn outputs(&self) -> Vec<Output> {
-        vec![Output::floats("entries", self.entry_numbers().len(), self.weights.width)]
+    fn outputs(&self) -> Vec<OutputSpec> {
+        vec![OutputSpec::floats("entries", self.entry_numbers().len(), self.weights.width)]
     }
 
     fn answer(&self, arithmetic: Arithmetic, _: &[Rows]) -> Vec<Rows> {

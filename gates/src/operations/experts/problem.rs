@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::harness::Result;
 use crate::operations::layers::{format_name, in_whole_blocks};
-use crate::problem::{Arithmetic, Fault, Inputs, Output, Problem, counted};
+use crate::problem::{Arithmetic, Fault, Inputs, OutputSpec, Problem, counted};
 
 const SHARED: &str = "shared_experts";
 
@@ -103,8 +103,8 @@ impl Problem for Block {
         inputs
     }
 
-    fn outputs(&self) -> Vec<Output> {
-        vec![Output::floats("y", self.x.count(), self.x.width())]
+    fn outputs(&self) -> Vec<OutputSpec> {
+        vec![OutputSpec::floats("y", self.x.count(), self.x.width())]
     }
 
     fn answer(&self, arithmetic: Arithmetic, _: &[Rows]) -> Vec<Rows> {

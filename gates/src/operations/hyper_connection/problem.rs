@@ -6,7 +6,7 @@ use exl3_record::Measurement;
 use serde::{Deserialize, Serialize};
 
 use crate::harness::{Expected, Result};
-use crate::problem::{Arithmetic, Fault, Inputs, Output, Problem, counted};
+use crate::problem::{Arithmetic, Fault, Inputs, OutputSpec, Problem, counted};
 
 pub const STREAMS: usize = 4;
 /// `post`, then `C` by rows.
@@ -81,11 +81,11 @@ impl Problem for Mix {
         inputs
     }
 
-    fn outputs(&self) -> Vec<Output> {
+    fn outputs(&self) -> Vec<OutputSpec> {
         let (rows, width) = (self.streams.count(), self.streams.width());
-        let merged = self.update.is_some().then(|| Output::floats("merged", rows, width));
-        let mixing = (!self.is_head()).then(|| Output::floats("next_mixing", rows, MIXING));
-        merged.into_iter().chain(mixing).chain([Output::floats("x", rows, width / STREAMS)]).collect()
+        let merged = self.update.is_some().then(|| OutputSpec::floats("merged", rows, width));
+        let mixing = (!self.is_head()).then(|| OutputSpec::floats("next_mixing", rows, MIXING));
+        merged.into_iter().chain(mixing).chain([OutputSpec::floats("x", rows, width / STREAMS)]).collect()
     }
 
     fn answer(&self, arithmetic: Arithmetic, _: &[Rows]) -> Vec<Rows> {
@@ -106,7 +106,7 @@ impl Problem for Mix {
     }
 
     fn compare(&self, actual: &[Rows], expected: &[Expected]) -> Vec<Measurement> {
-        let compare = |((output, actual), expected): ((Output, &Rows), &Expected)| match output.name {
+        let compare = |((output, actual), expected): ((OutputSpec, &Rows), &Expected)| match output.name {
             "x" => expected.compare(output.name, actual),
             _ => expected.compare_finely(output.name, actual),
         };

@@ -5,7 +5,7 @@ use exl3_record::{Measurement, Reason};
 use serde::{Deserialize, Serialize};
 
 use crate::harness::{Expected, Result};
-use crate::problem::{Arithmetic, Fault, Inputs, Output, Problem, counted, id_lists};
+use crate::problem::{Arithmetic, Fault, Inputs, OutputSpec, Problem, counted, id_lists};
 
 const FEW_SCORES: usize = 32;
 
@@ -97,9 +97,12 @@ impl Problem for Search {
         inputs
     }
 
-    fn outputs(&self) -> Vec<Output> {
+    fn outputs(&self) -> Vec<OutputSpec> {
         let rows = self.queries.count();
-        vec![Output::floats("scores", rows, self.keys.count()), Output::ids("chosen", rows, self.parameters.top_k)]
+        vec![
+            OutputSpec::floats("scores", rows, self.keys.count()),
+            OutputSpec::ids("chosen", rows, self.parameters.top_k),
+        ]
     }
 
     fn answer(&self, arithmetic: Arithmetic, _: &[Rows]) -> Vec<Rows> {

@@ -5,7 +5,7 @@ use exl3_oracle::{Rows, linear};
 
 use crate::harness::Result;
 use crate::operations::layers::{at_stored_widths, format_name};
-use crate::problem::{Arithmetic, Fault, Inputs, Output, Problem, counted};
+use crate::problem::{Arithmetic, Fault, Inputs, OutputSpec, Problem, counted};
 
 pub struct Product {
     pub x: Rows,
@@ -36,8 +36,8 @@ impl Problem for Product {
         inputs
     }
 
-    fn outputs(&self) -> Vec<Output> {
-        vec![Output::floats("y", self.x.count(), self.layer.outputs)]
+    fn outputs(&self) -> Vec<OutputSpec> {
+        vec![OutputSpec::floats("y", self.x.count(), self.layer.outputs)]
     }
 
     fn answer(&self, arithmetic: Arithmetic, _: &[Rows]) -> Vec<Rows> {

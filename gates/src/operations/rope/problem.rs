@@ -5,7 +5,7 @@ use exl3_oracle::{Rows, norm};
 use serde::{Deserialize, Serialize};
 
 use crate::harness::Result;
-use crate::problem::{Arithmetic, Fault, Inputs, Output, Problem, RotaryTable, counted};
+use crate::problem::{Arithmetic, Fault, Inputs, OutputSpec, Problem, RotaryTable, counted};
 
 #[derive(Clone)]
 pub struct Heads {
@@ -69,8 +69,8 @@ impl Problem for Heads {
         inputs
     }
 
-    fn outputs(&self) -> Vec<Output> {
-        vec![Output::floats("y", self.x.count(), self.x.width())]
+    fn outputs(&self) -> Vec<OutputSpec> {
+        vec![OutputSpec::floats("y", self.x.count(), self.x.width())]
     }
 
     fn answer(&self, arithmetic: Arithmetic, _: &[Rows]) -> Vec<Rows> {

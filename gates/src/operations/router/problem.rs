@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::harness::values::scaled;
 use crate::harness::{Expected, Result, compare};
 use crate::operations::layers::unused_layer;
-use crate::problem::{Arithmetic, Fault, Generator, Inputs, Output, Problem, counted, id_lists};
+use crate::problem::{Arithmetic, Fault, Generator, Inputs, OutputSpec, Problem, counted, id_lists};
 
 #[derive(Clone)]
 pub struct Routing {
@@ -132,9 +132,9 @@ impl Problem for Routing {
         inputs
     }
 
-    fn outputs(&self) -> Vec<Output> {
+    fn outputs(&self) -> Vec<OutputSpec> {
         let (rows, top_k) = (self.tokens.len(), self.moe.top_k);
-        vec![Output::ids("expert_ids", rows, top_k), Output::floats("expert_weights", rows, top_k)]
+        vec![OutputSpec::ids("expert_ids", rows, top_k), OutputSpec::floats("expert_weights", rows, top_k)]
     }
 
     fn answer(&self, arithmetic: Arithmetic, actual: &[Rows]) -> Vec<Rows> {

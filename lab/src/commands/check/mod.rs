@@ -9,15 +9,15 @@ use anyhow::anyhow;
 use exl3_checkpoint::{Checkpoint, Problem, Summary};
 use exl3_device::{Device, Options};
 use exl3_engine::{Settings, limits};
-use exl3_gates::check::{self, Fit, MOST_TOKENS, Plan};
-use exl3_record::{Gate, Run, State};
+use exl3_gates::check::{self, CheckPlan, Fit, MOST_TOKENS};
+use exl3_record::{GateResult, Run, State};
 use exl3_reports::{Report, RunFolder};
 use serde_json::json;
 
 use self::text::{describe, divergence, line, scope, size};
 use crate::cli::{KernelSource, Shared};
 use crate::generation::text::Tokenizer;
-use crate::output::{Output, note, stream};
+use crate::output::{Printout, note, stream};
 use crate::{built_in, gate_run};
 
 /// Is this checkpoint whole, and does the engine compute it right?
@@ -46,7 +46,7 @@ pub struct Args {
     source: KernelSource,
 }
 
-pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
+pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let show = |text: &str| !shared.json && stream(text);
     let target = built_in::target(shared.device)?;
     let summary = read_headers(&args.checkpoint);
@@ -54,7 +54,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let mut found = json!(summary);
     let Some(outline) = summary.outline.filter(|_| summary.problems.is_empty()) else {
         return Ok(
-            Output::failure(&exl3_checkpoint::Error { problems: summary.problems }.into()).with("checkpoint", found)
+            Printout::failure(&exl3_checkpoint::Error { problems: summary.problems }.into()).with("checkpoint", found)
         );
     };
 
@@ -62,7 +62,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
     let digest = blake3::hash(format!("{:?}", source.files()).as_bytes());
     let device = Device::open(target, source, Options::default())?;
     let mut record = Run::new(built_in::recorded(device.info()), digest.to_string());
-    let plan = Plan::new(&outline.config, device.info().kind, args.tokens.map(usize::from), args.all, args.seed);
+    let plan = CheckPlan::new(&outline.config, device.info().kind, args.tokens.map(usize::from), args.all, args.seed);
     let Fit { to_run, to_check, free } = Fit::of(&device, outline, args.context, &plan)?;
     found["memory"] = json!({"fits": to_run <= free, "to_run": to_run, "to_check": to_check, "free": free});
     let (verdict, needed) = (if to_run <= free { "fits" } else { "does NOT fit" }, size(to_run as u64));
@@ -76,10 +76,10 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
             "{folder}: too little device memory: the model needs {needed}, one layer needs {for_layer}, \
              and {available} are free"
         );
-        return Ok(Output::failure(&error).with("checkpoint", found));
+        return Ok(Printout::failure(&error).with("checkpoint", found));
     }
     if args.headers_only {
-        return Ok(Output::new("The headers show no problem.", json!({"checkpoint": found})));
+        return Ok(Printout::new("The headers show no problem.", json!({"checkpoint": found})));
     }
 
     let weights = Checkpoint::open(&args.checkpoint)?.weights()?;
@@ -93,7 +93,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Output> {
         if !show(&format!("{}\n", line(&part))) {
             note(&line(&part));
         }
-        record.gates.push(Gate { about: Some(scope.clone()), ..part });
+        record.gates.push(GateResult { about: Some(scope.clone()), ..part });
         record.seconds = clock.elapsed().as_secs_f64();
         Ok(reports.save(&record)?)
     })?;

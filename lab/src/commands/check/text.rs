@@ -1,8 +1,8 @@
 //! What `lab check` says.
 
 use exl3_checkpoint::{Layout, Storage, Summary};
-use exl3_gates::check::Plan;
-use exl3_record::{Gate, Measurement, Status};
+use exl3_gates::check::CheckPlan;
+use exl3_record::{GateResult, Measurement, Status};
 
 pub fn size(bytes: u64) -> String {
     let bytes = bytes as f64;
@@ -35,7 +35,7 @@ pub fn describe(summary: &Summary) -> String {
 }
 
 /// What is compared, and what is not.
-pub fn scope(plan: &Plan, all_experts: bool) -> String {
+pub fn scope(plan: &CheckPlan, all_experts: bool) -> String {
     let (positions, tokens) = (plan.positions.len(), plan.tokens.len());
     let experts = if all_experts { "every expert" } else { "a sample of experts" };
     let mut text = format!("Engine against oracle at {positions} of {tokens} positions, with {experts}.");
@@ -46,7 +46,7 @@ pub fn scope(plan: &Plan, all_experts: bool) -> String {
 }
 
 /// A part, with the operation that decides for it.
-pub fn line(part: &Gate) -> String {
+pub fn line(part: &GateResult) -> String {
     let baseline = &part.baseline;
     let deciding = Measurement::deciding(&baseline.cases).map(|case| match case.ratio {
         Some(ratio) => format!("ratio {ratio:.2} at {}", case.name),
