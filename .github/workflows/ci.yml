@@ -20,5 +20,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+      # nvcc comes from conda-forge.
+      - uses: mamba-org/setup-micromamba@v2
       # The steps run blind tests on purpose, and the lab would annotate the pull request with those.
       - run: env -u GITHUB_ACTIONS .ci/run
