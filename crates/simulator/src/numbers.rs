@@ -232,7 +232,7 @@ mod tests {
         let modes = [Rounding::Nearest, Rounding::Zero, Rounding::Down, Rounding::Up];
         for seed in 0..40_000 {
             // Every other case has few bits set, for zeros, ties and subnormals.
-            let sparse = |n| if seed % 2 == 0 { u64::MAX } else { mix(!n) & mix(n << 20) };
+            let sparse = |n: u64| if seed % 2 == 0 { u64::MAX } else { mix(!n) & mix(n << 20) };
             let bits = [0, 1, 2].map(|i| (mix(3 * seed + i) & sparse(3 * seed + i)) >> (64 - format.bits()));
             let ([a, b, c], [x, y, z]) = (bits.map(|v| format.decode(v)), bits.map(|v| F::from_bits(v.into())));
             let want = |value: F| if value.is_nan() { format.nan() } else { value.to_bits() as u64 };
