@@ -17,11 +17,11 @@ impl exl3_runner::Services for Services {
 
     fn write_cases(&self, oracle: &Map<String, Value>, folder: &Path) -> Result<()> {
         let options: CaseOptions = serde_json::from_value(oracle.clone().into())?;
-        Ok(outside::write_cases(&options, folder).map(drop)?)
+        outside::write_cases(&options, folder).map(drop)
     }
 
     fn judge(&self, cases: &Path, outputs: &Path) -> Result<Vec<Measurement>> {
-        Ok(outside::judge_without_diagnosis(cases, outputs)?)
+        outside::judge_without_diagnosis(cases, outputs)
     }
 
     fn diagnose(&self, cases: &Path, outputs: &Path) -> Result<Baseline> {

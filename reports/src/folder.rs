@@ -12,8 +12,10 @@ use crate::{Report, findings};
 
 const MAX_STEM: usize = 100;
 
-/// Each report, with what shows that a file of its name is one.
-const REPORTS: [(&str, fn(&str) -> bool); 4] = [
+/// Whether a file of a report's name is that report, by its text.
+type IsReport = fn(&str) -> bool;
+
+const REPORTS: [(&str, IsReport); 4] = [
     (RECORD, |text| Run::from_json(text).is_ok()),
     (PAGE, |text| text.contains("<title>EXL3 Lab: ")),
     (JUNIT, |text| text.contains("<testsuites name=\"exl3-lab\"")),

@@ -116,9 +116,12 @@ struct Operands<'a> {
     index: u64,
 }
 
+/// A row or column of a matrix: its address, and the index and step of its elements in row-major order.
+type Line = (u64, usize, usize);
+
 impl Operands<'_> {
-    /// Each line of a matrix: its address, and the index and step of its elements in row-major order.
-    fn lines(&mut self, matrix: Matrix, rows: usize, columns: usize) -> Result<(usize, Vec<(u64, usize, usize)>)> {
+    /// The length of a matrix's lines, and each of them.
+    fn lines(&mut self, matrix: Matrix, rows: usize, columns: usize) -> Result<(usize, Vec<Line>)> {
         let bytes = matrix.element.bytes() as u64;
         let start = match matrix.batch_stride {
             Some(stride) => matrix.start.wrapping_add((stride as u64).wrapping_mul(self.index * bytes)),

@@ -87,7 +87,7 @@ impl Decoder<'_, '_> {
                     let first = test(a, b, 0);
                     let results = [first, if paired { test(a, b, 1) } else { first ^ 1 }].map(u64::from);
                     let [p, q] = combine.map_or(results, |combine| results.map(|result| combine(result, c)));
-                    truth.map_or([p, q], |truth| [p * truth | if paired { (q * truth) << 16 } else { 0 }, 0])
+                    truth.map_or([p, q], |truth| [(p * truth) | if paired { (q * truth) << 16 } else { 0 }, 0])
                 };
                 self.by_lane(targets, [a, b, c, c], Box::new(compute));
             }
