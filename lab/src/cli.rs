@@ -36,7 +36,7 @@ pub struct Shared {
     /// auto, cpu, cuda or cuda:N; `lab run` also takes oracle
     #[arg(long, global = true, default_value_t, value_name = "DEVICE")]
     pub device: DeviceChoice,
-    /// Where to write: the run folder (lab.out by default), or the file of `lab dequant`
+    /// Where to write: the run folder (lab.out by default), the folder of `lab cases`, or the file of `lab dequant`
     #[arg(short, long, visible_alias = "output", global = true, value_name = "PATH")]
     pub out: Option<PathBuf>,
     /// Work on the project whose lab.toml is in DIR

@@ -102,15 +102,27 @@ fn a_model_that_does_not_fit_is_still_checked() {
 /// One layer with 206 GB of experts, in a sparse file.
 #[test]
 fn too_little_device_memory_is_refused_from_the_headers_with_how_much_is_needed() {
-    let (mut draft, experts, width) = (cut_down(1), 1024, 131_072);
+    let (mut draft, experts, hidden, width) = (cut_down(1), 1024, 2048, 16_384);
     draft.tensors.retain(|name, _| !name.contains("experts."));
-    draft.put(Tensor::new("layers.0.ffn.gate.weight", Dtype::F16, [experts, 256], vec![0; experts * 512]));
-    for (key, value) in [("n_routed_experts", experts), ("moe_intermediate_size", width), ("n_shared_experts", 0)] {
+    // Eight times the hidden size and both low ranks, so that one layer within the limits is too large.
+    let grown = |size: usize| if [128, 256, 1024].contains(&size) { 8 * size } else { size };
+    for (name, tensor) in draft.tensors.clone() {
+        let shape: Vec<usize> = match *tensor.shape() {
+            [rows, columns, words] => vec![grown(16 * rows) / 16, grown(16 * columns) / 16, words],
+            ref shape => shape.iter().copied().map(grown).collect(),
+        };
+        let times = shape.iter().product::<usize>() / tensor.shape().iter().product::<usize>();
+        draft.put(Tensor::new(name, tensor.dtype(), shape, tensor.bytes().repeat(times)));
+    }
+    draft.put(Tensor::new("layers.0.ffn.gate.weight", Dtype::F16, [experts, hidden], vec![0; 2 * experts * hidden]));
+    let sizes =
+        [("hidden_size", hidden), ("q_lora_rank", 1024), ("o_lora_rank", 1024), ("moe_intermediate_size", width)];
+    for (key, value) in sizes.into_iter().chain([("n_routed_experts", experts), ("n_shared_experts", 0)]) {
         draft.config[key] = json!(value);
     }
-    let (sandbox, bytes, mut header) = (with_model(&draft), 2 * 256 * width, Map::new());
+    let (sandbox, bytes, mut header) = (with_model(&draft), 2 * hidden * width, Map::new());
     for index in 0..3 * experts {
-        let shape = if index % 3 == 1 { [256, width] } else { [width, 256] };
+        let shape = if index % 3 == 1 { [hidden, width] } else { [width, hidden] };
         let entry = json!({"dtype": "F16", "shape": shape, "data_offsets": [index * bytes, (index + 1) * bytes]});
         header.insert(format!("layers.0.ffn.experts.{}.w{}.weight", index / 3, index % 3 + 1), entry);
     }
