@@ -11,28 +11,35 @@ use serde_json::{Value, json};
 
 use crate::sandbox::{Ran, Sandbox};
 
-/// What the three commands make of a checkpoint. Each must succeed.
+/// What the commands make of a checkpoint. Each must succeed.
 #[derive(Debug, PartialEq)]
 struct Results {
     outputs: Value,
     logits: Rows,
     /// The name and ratio of each operation of `lab check`, and of each case of the gate.
     cases: Vec<(String, Value)>,
+    /// Where the gate is not run, its last case on real weights, as `lab cases` writes it.
+    posed: Option<Vec<u8>>,
 }
 
 impl Results {
-    fn of(checkpoint: &Path) -> Self {
+    fn of(checkpoint: &Path, with_gate: bool) -> Self {
         let sandbox = Sandbox::with(&[("prompt", "A story. On")]);
         let words = "run --json --prompt-file project/prompt --max-tokens 1 --logits logits";
         let outputs = sandbox.on_model(words, checkpoint).is(0, "").json()["outputs"].clone();
         let mut cases = Vec::new();
-        for words in ["check --json --tokens 1", "gate moe-fused --json --checkpoint"] {
+        let posed = (!with_gate).then(|| {
+            sandbox.on_model("cases moe-fused -o cases --checkpoint", checkpoint).is(0, "");
+            std::fs::read(sandbox.path("cases/layers-3-ffn.safetensors")).unwrap()
+        });
+        let gate = with_gate.then_some("gate moe-fused --json --checkpoint");
+        for words in std::iter::once("check --json --tokens 1").chain(gate) {
             let record = sandbox.on_model(words, checkpoint).is(0, "layers.3.ffn").json();
             let gates = record["gates"].as_array().unwrap().iter();
             let measured = gates.flat_map(|gate| gate["baseline"]["cases"].as_array().unwrap());
             cases.extend(measured.map(|case| (case["name"].to_string(), case["ratio"].clone())));
         }
-        Self { outputs, logits: sandbox.logits("logits"), cases }
+        Self { outputs, logits: sandbox.logits("logits"), cases, posed }
     }
 }
 
@@ -46,7 +53,10 @@ fn assert_forms_agree(own_weights: bool) {
             continue;
         }
         println!("{}", form.name);
-        let (variant, clean) = (Results::of(&variant), &*known.entry(clean).or_insert_with_key(|it| Results::of(it)));
+        // The gate's seeded cases are slow, so it runs only where the weights, or the way to their folder, differ.
+        let with_gate = own_weights || variant.is_file();
+        let clean = &*known.entry((clean, with_gate)).or_insert_with_key(|(it, _)| Results::of(it, with_gate));
+        let variant = Results::of(&variant, with_gate);
         if exact {
             assert!(variant == *clean, "{}: {:?} and {:?}", form.name, variant.cases, clean.cases);
         } else {
