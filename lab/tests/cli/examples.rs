@@ -7,11 +7,9 @@ fn run(sandbox: &Sandbox, example: &str, words: &str) -> Ran {
     Ran::from(sandbox.command(words).args(["-d", &folder]))
 }
 
-fn exposes_the_blind_gate(example: &str, blind: &str, twin: &str) -> Sandbox {
+fn exposes_the_blind_gate(example: &str, blind: &str, twin: &str, advice_for_double: &str) -> Sandbox {
     let sandbox = Sandbox::with(&[]);
-    run(&sandbox, example, &format!("gate {blind} --mutate all"))
-        .is(2, "swallowed NaN")
-        .is(2, "comparison has to move");
+    run(&sandbox, example, &format!("gate {blind} --mutate all")).is(2, "swallowed NaN").is(2, advice_for_double);
     assert_eq!(
         sandbox.outcomes("lab.out"),
         ["double missed", "nan missed", "trap caught"].map(|it| format!("{blind}/{it}"))
@@ -24,7 +22,7 @@ fn exposes_the_blind_gate(example: &str, blind: &str, twin: &str) -> Sandbox {
 #[test]
 #[ignore = "needs cmake, ninja and doctest"]
 fn the_cmake_example_exposes_its_blind_test() {
-    exposes_the_blind_gate("cmake", "logits", "intermediate");
+    exposes_the_blind_gate("cmake", "logits", "intermediate", "would separate the baseline");
 }
 
 #[test]
@@ -39,7 +37,7 @@ fn the_cmake_examples_oracle_gate_catches_every_mutant_and_has_a_low_floor() {
 #[test]
 #[ignore = "needs pytest"]
 fn the_pytest_example_exposes_its_blind_test_and_an_empty_filter_is_no_pass() {
-    let sandbox = exposes_the_blind_gate("pytest", "direction", "values");
+    let sandbox = exposes_the_blind_gate("pytest", "direction", "values", "comparison has to move");
     sandbox.write("project/test_gpu.py", "import pytest\ndef test_gpu(): pytest.skip('no GPU')");
     for filter in ["nothing", "gpu"] {
         sandbox.write("project/lab.toml", &format!("[gates.g]\nrun = 'python3 -m pytest -k {filter}'"));
