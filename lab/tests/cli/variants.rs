@@ -1,12 +1,13 @@
 //! Checkpoints as they really come, through every command that takes one.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::process::Command;
+use std::sync::OnceLock;
 
 use exl3_fixtures::variants::{ACCEPTED, Pair, Pass, REFUSED};
 use exl3_fixtures::{self as fixtures, Draft};
 use exl3_oracle::Rows;
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use crate::sandbox::{Ran, Sandbox};
@@ -45,18 +46,18 @@ impl Results {
 
 /// With `own_weights`, the forms that hold other numbers than `tiny`, and otherwise the rest.
 fn assert_forms_agree(own_weights: bool) {
-    let (mut known, mut tried) = (HashMap::new(), 0);
-    for form in ACCEPTED {
+    let of_tiny = [OnceLock::new(), OnceLock::new()];
+    let tried = ACCEPTED.par_iter().filter(|form| {
         let folder = tempfile::tempdir().unwrap();
         let Pair { variant, clean, exact } = (form.make)(folder.path());
         if own_weights == (clean == fixtures::path("tiny")) {
-            continue;
+            return false;
         }
         println!("{}", form.name);
         // The gate's seeded cases are slow, so it runs only where the weights, or the way to their folder, differ.
-        let with_gate = own_weights || variant.is_file();
-        let clean = &*known.entry((clean, with_gate)).or_insert_with_key(|(it, _)| Results::of(it, with_gate));
-        let variant = Results::of(&variant, with_gate);
+        let (with_gate, of_own) = (own_weights || variant.is_file(), OnceLock::new());
+        let known = if own_weights { &of_own } else { &of_tiny[usize::from(with_gate)] };
+        let (variant, clean) = (Results::of(&variant, with_gate), known.get_or_init(|| Results::of(&clean, with_gate)));
         if exact {
             assert!(variant == *clean, "{}: {:?} and {:?}", form.name, variant.cases, clean.cases);
         } else {
@@ -64,9 +65,9 @@ fn assert_forms_agree(own_weights: bool) {
             assert!(variant.outputs == clean.outputs && error < 2e-3, "{}: {error:e}", form.name);
             assert!(variant.cases.iter().map(|case| &case.0).eq(clean.cases.iter().map(|case| &case.0)));
         }
-        tried += 1;
-    }
-    assert!(tried > 0);
+        true
+    });
+    assert!(tried.count() > 0);
 }
 
 #[test]
