@@ -48,7 +48,9 @@ fn shows_the_fault(ran: &Ran, program: &str) {
     }
     let line = fs::read_to_string(source(program)).unwrap().lines().position(|line| line.contains(piece)).unwrap() + 1;
     let findings = &ran.is(4, &format!("{program}.cu:{line}")).stderr;
-    assert!(findings.lines().next().unwrap().starts_with(&format!("{kind}:")), "{findings}");
+    // A test runner may print its own lines first.
+    let first = findings.lines().find(|line| line.contains(&format!("{program}.cu:"))).unwrap();
+    assert!(first.starts_with(&format!("{kind}:")), "{findings}");
 }
 
 #[test]
