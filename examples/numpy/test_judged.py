@@ -12,126 +12,146 @@ import types
 from pathlib import Path
 
 import adapter
+import numpy as np
 import pytest
 
 LAB = os.environ.get("LAB", "lab")
 SOURCE = (Path(__file__).parent / "operations.py").read_text()
 
-CLAMPS = "silu(np.minimum(gate, limit)) * np.clip(up, -limit, limit)"
-LIMIT = 'case.parameters["swiglu_limit"] or np.inf'
-SHARED = 'y += expert(case, "shared_experts", x)'
-WEIGHTS = "weights[rows, slots, None] *"
-INPUT, OUTPUT = "hadamard(x * suh)", "hadamard(case.product(transformed, decode(trellis, book))) * svh"
+GATE, UP = 'layer(t, f"{name}.w1", x, p)', 'layer(t, f"{name}.w3", x, p)'
+CLAMPED_GATE, CLAMPED_UP = f"np.minimum({GATE}, limit)", f"np.clip({UP}, -limit, limit)"
+SWIGLU = "gate * sigmoid(gate) * up"
+FFN = "def ffn(name: str, x: Array) -> Array:"
+FFN_WITH_LIMIT = "def ffn(name, x, given=limit):\n        limit = "
+SHARED = 'y += ffn("shared_experts", x)'
+WEIGHTS = 't["expert_weights"][rows, slots, None] *'
+SUH, SVH, BIAS = ' * t[f"{name}.suh"]', ' * t[f"{name}.svh"]', ' + t.get(f"{name}.bias", 0)'
+INPUT, OUTPUT = f"hadamard(x{SUH})", "hadamard(product)"
 INT8 = "(lambda v: (v / (s := abs(v).max(1, keepdims=True) / 127)).round() * s)"
-PAIRS = "np.s_[..., -width::2], np.s_[..., -width + 1 :: 2]"
-VISIBLE = '(case.parameters["first_position"] + t + 1) // ratio'
-WINDOW = 'end - case.parameters["sliding_window"]'
+PAIRS = "np.s_[..., start::2], np.s_[..., start + 1 :: 2]"
+VISIBLE = '(case["first_position"] + r + 1) // case["ratio"]'
+WINDOW = 'end - case["sliding_window"]'
 
 # What the diagnosis must say, and the text to replace with the fault.
 OF_LAYERS = [
-    ("another codebook, mul1", "decode(trellis, book)", 'decode(trellis, "mul1")'),
-    ("another codebook, 3inst", "decode(trellis, book)", 'decode(trellis, "3inst")'),
-    ("suh is missing", INPUT, "hadamard(x)"),
-    ("suh is applied twice", INPUT, "hadamard(x * suh * suh)"),
-    ("svh is missing", " * svh", ""),
-    ("svh is applied twice", " * svh", " * svh * svh"),
-    ("input's Hadamard transform is missing", INPUT, "x * suh"),
-    ("output's Hadamard transform is missing", OUTPUT, OUTPUT.removeprefix("hadamard")),
-    ("both Hadamard", "(x.reshape(-1, 128) @ HADAMARD).reshape(x.shape)", "x"),
-    ("int8", "case.product(transformed,", f"case.product({INT8}(transformed),"),
-    ("bias is missing", "y + bias if", "y if"),
-    ("bias is added twice", "y + bias if", "y + 2 * bias if"),
+    ("another codebook, mul1", "codebook(marker)", 'codebook("mul1")'),
+    ("another codebook, 3inst", "codebook(marker)", 'codebook("3inst")'),
+    ("suh is missing", SUH, ""),
+    ("suh is applied twice", SUH, 2 * SUH),
+    ("svh is missing", SVH, ""),
+    ("svh is applied twice", SVH, 2 * SVH),
+    ("input's Hadamard transform is missing", INPUT, f"x{SUH}"),
+    ("output's Hadamard transform is missing", OUTPUT, "product"),
+    ("both Hadamard", "(v.reshape(-1, 128) @ HADAMARD).reshape(v.shape)", "v"),
+    ("int8", "p.matmul(transformed,", f"p.matmul({INT8}(transformed),"),
+    ("bias is missing", BIAS, ""),
+    ("bias is added twice", BIAS, 2 * BIAS),
 ]
 OF_TABLES = [
-    ("YaRN is missing", 'if given["yarn_factor"] is not None', "if False"),
-    ("rotation is missing", "if width == 0", "if True"),
-    (
-        "other kind of layer",
-        "given, turned = case.parameters,",
-        'given, turned = case.parameters | {"rope_theta": 1e4, "yarn_factor": None},',
-    ),
+    ("YaRN is missing", "if factor is None", "if True"),
+    ("rotation is missing", 'if case["rope_dim"] == 0', "if True"),
+    ("other kind of layer", "frequencies(case)", 'frequencies(case | {"rope_theta": 1e4, "yarn_factor": None})'),
 ]
 FAULTS = {
-    "exl3-linear": [*OF_LAYERS, ("whole output", '"w", case.tensors["x"])', '"w", case.tensors["x"]) * 2')],
+    "exl3-linear": [*OF_LAYERS, ("whole output", '"w", t["x"], p)', '"w", t["x"], p) * 2')],
     "dense-linear": OF_LAYERS[-2:],
     "moe-fused": [
-        ("clamp comes after SiLU", CLAMPS, "np.minimum(silu(gate), limit) * np.clip(up, -limit, limit)"),
-        ("clamp comes after the product", CLAMPS, "np.clip(silu(gate) * up, -limit, limit)"),
-        ("clamp is missing$", CLAMPS, "silu(gate) * up"),
-        ("clamp is missing on the gate", "np.minimum(gate, limit)", "gate"),
-        ("clamp is missing on up", "np.clip(up, -limit, limit)", "up"),
-        ("no lower bound", "np.clip(up, -limit, limit)", "np.minimum(up, limit)"),
-        ("gate from below", "np.minimum(gate, limit)", "np.clip(gate, -limit, limit)"),
-        ("clamp is missing in the shared", LIMIT, f'np.inf if "shared" in name else {LIMIT}'),
-        ("clamp is missing in the routed", LIMIT, f'np.inf if "shared" not in name else {LIMIT}'),
-        ("gate and up are swapped", "gate, up = ", "up, gate = "),
+        ("clamp comes after SiLU", SWIGLU, f"np.minimum((g := {GATE}) * sigmoid(g), limit) * up"),
+        ("clamp comes after the product", SWIGLU, f"np.clip((g := {GATE}) * sigmoid(g) * {UP}, -limit, limit)"),
+        ("clamp is missing$", 'if case["swiglu_limit"] is None', "if True"),
+        ("clamp is missing on the gate", CLAMPED_GATE, GATE),
+        ("clamp is missing on up", CLAMPED_UP, UP),
+        ("no lower bound", CLAMPED_UP, f"np.minimum({UP}, limit)"),
+        ("gate from below", CLAMPED_GATE, f"np.clip({GATE}, -limit, limit)"),
+        ("clamp is missing in the shared", FFN, FFN_WITH_LIMIT + 'np.inf if "shared" in name else given'),
+        ("clamp is missing in the routed", FFN, FFN_WITH_LIMIT + 'given if "shared" in name else np.inf'),
+        (
+            "gate and up are swapped",
+            f"{CLAMPED_GATE}\n        up = {CLAMPED_UP}",
+            f"np.minimum({UP}, limit)\n        up = np.clip({GATE}, -limit, limit)",
+        ),
         ("weights.* not applied", WEIGHTS, ""),
         ("weights.* applied twice", WEIGHTS, f"{WEIGHTS} {WEIGHTS}"),
         ("scale is applied twice or not at all", WEIGHTS, f"1.5 * {WEIGHTS}"),
         ("scale is wrongly applied to the shared", SHARED, f"{SHARED} * 1.5"),
         ("shared expert is missing", SHARED, "pass"),
         ("shared expert is added twice", SHARED, f"{SHARED} * 2"),
-        ("whole output", "case.stored(intermediate)", "case.stored(2 * intermediate)"),
+        ("whole output", SWIGLU, f"2 * {SWIGLU}"),
         OF_LAYERS[0],
         OF_LAYERS[7],
     ],
     "router": [
-        ("routed scale is missing", "routed_scale * taken", "taken"),
-        ("routed scale is applied twice", "routed_scale * taken", "routed_scale**2 * taken"),
-        ("not normalised", " / taken.sum(1, keepdims=True)", ""),
-        ("bias is missing from the choice", "-(p + bias)", "-p"),
-        ("bias goes into the weights", "take_along_axis(p,", "take_along_axis(p + bias,"),
+        ("routed scale is missing", 'case["routed_scale"] * ', ""),
+        ("routed scale is applied twice", 'case["routed_scale"]', 'case["routed_scale"] ** 2'),
+        ("not normalised", " / picked.sum(1, keepdims=True)", ""),
+        ("bias is missing from the choice", ' + t["gate.bias"]', ""),
+        ("bias goes into the weights", "take_along_axis(scores,", 'take_along_axis(scores + t.get("gate.bias", 0),'),
         ("sigmoid", "np.sqrt(np.logaddexp(0, logits.astype(np.float64)))", "sigmoid(logits.astype(np.float64))"),
         ("square root", "np.sqrt(np.logaddexp(", "(np.logaddexp("),
     ],
     "hyper-connection": [
-        ("transposed", "tij,tid->tjd", "tji,tid->tjd"),
+        ("transposed", "rij,rih->rjh", "rji,rih->rjh"),
         ("transposed", "c.reshape(rows, 16)", "c.transpose(0, 2, 1).reshape(rows, 16)"),
         ("factor of 2", "post = 2 * ", "post = "),
-        ("first round", 'range(case.parameters["hc_sinkhorn_iters"] - 1)', "[]"),
-        ("norm's weight", ' * tensors["norm.weight"]', ""),
+        ("first round", 'range(case["hc_sinkhorn_iters"] - 1)', "[]"),
+        ("norm's weight", 't["norm.weight"] * norm(np.einsum', "norm(np.einsum"),
     ],
     "rope": [
         *OF_TABLES,
-        ("half the rotated width", PAIRS, "np.s_[..., -width : -width // 2], np.s_[..., -width // 2 :]"),
-        ("first channels", PAIRS, "np.s_[..., :width:2], np.s_[..., 1:width:2]"),
+        ("half the rotated width", PAIRS, 'np.s_[..., start : (half := -case["rope_dim"] // 2)], np.s_[..., half:]'),
+        ("first channels", PAIRS, 'np.s_[..., : case["rope_dim"] : 2], np.s_[..., 1 : case["rope_dim"] : 2]'),
         ("wrong way", "angles = positions", "angles = -positions"),
         ("off by one", "angles = positions", "angles = (positions + 1)"),
-        ("in f32", "None] * frequencies", "None].astype(np.float32) * frequencies.astype(np.float32)"),
-        ("norm is missing", "if eps is not None", "if False"),
-        ("norm's weight", 'case.tensors.get("norm.weight", 1)', "1"),
-        ("epsilon", "normalise(heads, eps)", "normalise(heads, 0)"),
+        ("in f32", "None] * frequencies(case)", "None].astype(np.float32) * frequencies(case).astype(np.float32)"),
+        ("norm is missing", 'norm(heads, case["norm_eps"])', 'heads / t.get("norm.weight", 1)'),
+        ("norm's weight", 't.get("norm.weight", 1)', "1"),
+        ("epsilon", 'norm(heads, case["norm_eps"])', "norm(heads, 0)"),
     ],
     "attention": [
         *OF_TABLES,
         ("off by one: it is too long", WINDOW, f"{WINDOW} - 1"),
         ("off by one: it is too short", WINDOW, f"{WINDOW} + 1"),
-        ("sink is missing", "sinks[:, None]", "sinks[:, None] - np.inf"),
-        ("entries are left out", 'if "entries" in case.tensors', "if False"),
-        ("lack their scale", " / width**0.5", ""),
-        ("forwards", "heads, -positions", "heads, positions"),
+        ("sink is missing", 't["attn_sink"]', 't["attn_sink"] - np.inf'),
+        ("entries are left out", 'if "chosen" in t', "if False"),
+        ("lack their scale", " / math.sqrt(512)", ""),
+        ("forwards", "y, -positions", "y, positions"),
     ],
     "compressor": [
         *OF_TABLES,
-        ("ape is missing", 'gate + case.tensors["ape"]', "gate"),
-        ("norm's weight", ") * norm, starts", "), starts"),
+        ("ape is missing", ' + t["ape"]', ""),
+        ("norm's weight", 't["norm.weight"] * norm(pooled', "norm(pooled"),
+        ("overlap", "np.concatenate([before, v[..., width:]], 1)", "v[..., width:]"),
         (
-            "overlap",
-            "if tokens.shape[2] == width:\n            return tokens",
-            "if True:\n            return tokens[..., -width:]",
+            "halves",
+            "overlapped(kv, 0), overlapped(g,",
+            "overlapped(np.roll(kv, width, 2), 0), overlapped(np.roll(g, width, 2),",
         ),
-        ("halves", "before, own = ", "own, before = "),
-        ("by its number", "norm, starts)", "norm, starts // ratio)"),
-        ("last position", "norm, starts)", "norm, starts + ratio - 1)"),
+        ("by its number", "positions, case)[:, 0]", "positions // ratio, case)[:, 0]"),
+        ("last position", "positions, case)[:, 0]", "positions + ratio - 1, case)[:, 0]"),
     ],
     "indexer": [
         ("one position too early", VISIBLE, VISIBLE.replace("+ 1", "+ 2")),
         ("one position too late", VISIBLE, VISIBLE.replace("+ 1", "")),
         ("whole block too early", VISIBLE, f"{VISIBLE} + 1"),
-        ("ReLU", "np.maximum(products, 0)", "products"),
-        ("head weights", "head_weights[t] @", "np.ones_like(head_weights[t]) @"),
+        ("ReLU", "np.maximum(dots, 0)", "dots"),
+        ("head weights", 't["head_weights"][r] @', "np.ones(heads, np.float32) @"),
     ],
 }
+# Faults of exl3-linear that only some cases show, after the start of those cases' names.
+OF_ONE_CASE = [
+    (
+        "widths-of-256",
+        "the transformed input is rounded to int8",
+        "p.matmul(transformed,",
+        f"p.matmul({INT8}(transformed.reshape(-1, 256)).reshape(x.shape),",
+    ),
+    (
+        "resident-sums-past-fp16",
+        "the product is kept in fp16 before the output's transform, and overflows",
+        OUTPUT,
+        "hadamard(rounded(product, np.float16))",
+    ),
+]
 # A diagnosis runs the oracle for each known fault, so the faults are tried on the cases whose names start so.
 DIAGNOSED = {
     "exl3-linear": ["resident-part", "resident-bias", "every-rate-mul1-part-2"],
@@ -153,7 +173,9 @@ def write_cases(gate, folder, *options):
 
 def judged(cases, folder):
     """The exit code, and the cases that are not green."""
-    adapter.main(cases, folder / "outputs")
+    # Some faults overflow.
+    with np.errstate(all="ignore"):
+        adapter.main(cases, folder / "outputs")
     command = [LAB, "judge", cases, folder / "outputs", "-o", folder / "run", "--json"]
     run = subprocess.run(command, stdout=subprocess.PIPE, check=False)
     found = json.loads(run.stdout)["gates"][0]["baseline"]["cases"]
@@ -163,10 +185,11 @@ def judged(cases, folder):
 @pytest.fixture(scope="session")
 def few_cases(tmp_path_factory):
     @functools.cache
-    def of_gate(gate):
+    def of_gate(gate, *names):
         folder = write_cases(gate, tmp_path_factory.mktemp(gate), "--max-rows", "16")
         listing = json.loads((folder / "cases.json").read_text())
-        listing["cases"] = [case for case in listing["cases"] if case["name"].startswith(tuple(DIAGNOSED[gate]))]
+        starts = tuple(names or DIAGNOSED[gate])
+        listing["cases"] = [case for case in listing["cases"] if case["name"].startswith(starts)]
         (folder / "cases.json").write_text(json.dumps(listing))
         return folder
 
@@ -179,7 +202,7 @@ def break_subject(monkeypatch):
         assert SOURCE.count(right) == 1
         broken = types.ModuleType("operations")
         exec(SOURCE.replace(right, wrong), broken.__dict__)  # noqa: S102
-        monkeypatch.setattr(adapter, "OPERATIONS", broken.OPERATIONS)
+        monkeypatch.setattr(adapter, "GATES", broken.GATES)
 
     return with_text
 
@@ -205,8 +228,16 @@ def test_a_known_fault_is_named(gate, says, right, wrong, few_cases, break_subje
     assert [case["detail"] for case in finite if not re.search(says, case.get("diagnosis", ""))] == []
 
 
+@pytest.mark.parametrize(("name", "says", "right", "wrong"), OF_ONE_CASE)
+def test_a_fault_is_named_in_the_case_made_for_it(name, says, right, wrong, few_cases, break_subject, tmp_path):
+    break_subject(right, wrong)
+    code, red = judged(few_cases("exl3-linear", name), tmp_path)
+    assert code == 4 and red
+    assert [case["detail"] for case in red if says not in case.get("diagnosis", "")] == []
+
+
 def test_an_unknown_fault_of_one_expert_is_located(few_cases, break_subject, tmp_path):
-    break_subject('f"experts.{e}", x[rows]', 'f"experts.{e}", x[rows][:, :: -1 if e == 1 else 1]')
+    break_subject("x[rows]", "x[rows][:, :: -1 if expert == 1 else 1]")
     code, red = judged(few_cases("moe-fused"), tmp_path)
     assert code == 4
     assert all(re.search(r"take expert (\d or )*1", case["detail"]) and "diagnosis" not in case for case in red), red
