@@ -9,6 +9,7 @@ use exl3_mutants::{
 };
 use exl3_record::{Run, merge};
 use exl3_reports::Report;
+use exl3_simulator::fuzz::{IMAGE_SAMPLES, PTX_SAMPLE, ptx_of, translates};
 
 use super::{Parser, checkpoints, shown};
 
@@ -39,12 +40,18 @@ patch = "k.diff"
 pub fn all() -> Vec<Parser> {
     let mut all = checkpoints::all();
     all.extend([manifest(), diff(), patcher(), operators(), waivers(), record(), tripwires()]);
+    all.extend([of_text("ptx", &[PTX_SAMPLE], translates), fat_binaries()]);
     all
 }
 
 fn of_text(name: &'static str, samples: &[&str], accepts: impl Fn(&str) -> bool + Send + Sync + 'static) -> Parser {
     let samples = samples.iter().map(|&sample| sample.into()).collect();
     Parser { name, samples, accepts: Box::new(move |bytes| accepts(&String::from_utf8_lossy(bytes))) }
+}
+
+fn fat_binaries() -> Parser {
+    let accepts = Box::new(|image: &[u8]| ptx_of(image).is_some());
+    Parser { name: "fat binary", samples: IMAGE_SAMPLES.map(Vec::from).into(), accepts }
 }
 
 fn applies(mutant: &Mutant, kernel: &str) -> bool {

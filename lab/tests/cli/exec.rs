@@ -102,3 +102,12 @@ fn a_command_with_no_cuda_keeps_its_exit_code_and_can_link() {
     Ran::from(&mut exec(&sandbox, "-- ./missing")).is(1, "cannot run ./missing");
     Ran::from(&mut exec(&sandbox, "--gpu abacus -- true")).is(1, "thor");
 }
+
+#[test]
+fn every_listed_instruction_runs_and_each_approximation_is_within_its_bound() {
+    let sandbox = with_program("run", "instructions/run.cpp");
+    let ran =
+        Ran::from(exec(&sandbox, "--gpu h100 --no-checks -- ./run").arg(format!("{TESTS}/instructions/cases.txt")));
+    let far = Vec::from_iter(ran.is(0, "mma.sync").stdout.lines().filter_map(|line| line.split_once(" far ")));
+    assert!(far.len() > 20 && far.iter().all(|(count, _)| count.trim() == "0"), "{far:?}");
+}

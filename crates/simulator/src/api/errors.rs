@@ -58,8 +58,9 @@ impl Server {
                 if self.value.is_some() { Ok(()) } else { self.give(result, address) }
             }
             "cuGetProcAddress" | "cuGetExportTable" => super::unsupported(format!(
-                "{name}, which NVIDIA's own runtime calls. Build the program under `lab exec`, so that it is linked to the \
-                 shared runtime. Libraries with a runtime of their own, such as torch, cuDNN and cuRAND's host API, cannot run"
+                "{name}, which NVIDIA's own runtime calls. Build the program under `lab exec`, and put nothing in front of \
+                 LD_LIBRARY_PATH after that, as `nvcc -run` does. Libraries with a runtime of their own, such as torch, cuDNN \
+                 and cuRAND's host API, cannot run"
             )),
             _ => Err(Failure::Unknown),
         }

@@ -27,7 +27,7 @@ impl Server {
         }
         let written = runs.len() + usize::from(matches!(work, Work::Copy { .. }));
         if let Work::Copy { to, from } = work {
-            runs.extend([to, from].map(|rows| (rows.start..rows.start + rows.width, site)));
+            runs.extend([to, from].map(|rows| (rows.start..rows.start + rows.width.min(rows.span()), site)));
         }
         for (index, (run, site)) in runs.into_iter().enumerate() {
             let visible = self.device.memory.near(run.start).filter(|allocation| allocation.kind.is_host_visible());

@@ -151,7 +151,8 @@ impl Core<'_, '_> {
         let id = registers.row(barrier.id.low)[lane] as usize % BARRIERS;
         let expected = barrier.count.map(|count| registers.row(count.low)[lane].div_ceil(WARP as u32));
         let mut gathering = Gathering { expected, ..self.block.barriers[id] };
-        for lane in lanes(self.warp.live) {
+        let plain = barrier.reduction.is_none() && self.warp.next == [self.at; WARP];
+        for lane in lanes(if plain { 0 } else { self.warp.live }) {
             let Step::Barrier(own) = self.step_of(lane) else { continue };
             if registers.row(own.id.low)[lane] as usize % BARRIERS != id || own.waits != barrier.waits {
                 return Err(self.unsupported("lanes of one warp at different barriers"));
