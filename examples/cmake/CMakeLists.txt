@@ -2,12 +2,10 @@ cmake_minimum_required(VERSION 3.24)
 project(expert LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 17)
 
-# The kernel is CUDA where there is nvcc, and plain C++ elsewhere or when the lab runs on the cpu device.
+# The kernel is CUDA where there is nvcc, and plain C++ elsewhere.
 include(CheckLanguage)
-if(NOT "$ENV{LAB_DEVICE}" STREQUAL "cpu")
-  check_language(CUDA)
-endif()
-if(CMAKE_CUDA_COMPILER AND NOT "$ENV{LAB_DEVICE}" STREQUAL "cpu")
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
   if("$ENV{LAB_DEVICE}" STREQUAL "cuda" AND NOT DEFINED ENV{CUDAARCHS})
     set(CMAKE_CUDA_ARCHITECTURES native)
   endif()

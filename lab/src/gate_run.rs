@@ -144,6 +144,9 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
         max_time: given.max_time,
         resume: given.resume,
         shares_host_memory: info.shares_host_memory,
+        simulates: device.kind == DeviceKind::Cpu
+            && Project::is_meant(shared.dir.as_deref())
+            && exl3_simulator::nvcc_is_installed(),
         command: command(),
         ..Options::new(shared.device, device, run_folder(shared), scratch_home, &Services)
     };

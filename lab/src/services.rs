@@ -1,10 +1,14 @@
-//! The device's and the gates' part in a `lab.toml`.
+//! The part of the device, the gates and the simulator in a `lab.toml`.
 
+use std::env;
+use std::ffi::OsStr;
 use std::path::Path;
 
 use anyhow::Result;
 use exl3_gates::outside::{self, CaseOptions};
 use exl3_record::{Baseline, Measurement};
+use exl3_runner::{Simulated, Variables};
+use exl3_simulator::{PROJECT_VARIABLE, REPORT_VARIABLE, Report, Simulation};
 use serde_json::{Map, Value};
 
 #[derive(Debug)]
@@ -27,5 +31,19 @@ impl exl3_runner::Services for Services {
     fn diagnose(&self, cases: &Path, outputs: &Path) -> Result<Baseline> {
         let cases = outside::judge(cases, outputs)?;
         Ok(Baseline { note: outside::summary(&cases), ..Baseline::from_cases(cases) })
+    }
+
+    fn simulate(&self, variables: &mut Variables, project: &Path, report: &Path, seed: u64) -> Result<()> {
+        let current = |name: &str| variables.get(OsStr::new(name)).cloned().unwrap_or_else(|| env::var_os(name));
+        let simulation = Simulation { seed, ..Simulation::default() };
+        let mut added =
+            simulation.environment(&exl3_device::cache_folder("stand-ins")?, &env::current_exe()?, current)?;
+        added.extend([(PROJECT_VARIABLE.into(), project.into()), (REPORT_VARIABLE.into(), report.into())]);
+        variables.extend(added.into_iter().map(|(name, value)| (name, Some(value))));
+        Ok(())
+    }
+
+    fn read_simulated(&self, report: &Path) -> Result<Option<Simulated>> {
+        Ok(Report::read(report)?.map(|Report { findings, unsupported }| Simulated { findings, unsupported }))
     }
 }

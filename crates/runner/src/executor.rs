@@ -8,6 +8,7 @@ use anyhow::Result;
 use exl3_mutants::{GateSpec, Patched, SourceFiles};
 use exl3_record::{Baseline, Measurement, Seen, SideFile, Status};
 
+use crate::Simulated;
 use crate::protocol::{CodeHash, Reached};
 
 /// How long a build or a baseline may take unless `lab.toml` says otherwise.
@@ -58,6 +59,8 @@ pub(crate) struct Reference {
     pub code: BTreeSet<CodeHash>,
     /// The longest that a case or a command took.
     pub slowest: Duration,
+    /// `None` unless it ran CUDA under `lab exec`.
+    pub simulated: Option<Simulated>,
 }
 
 #[derive(Clone)]

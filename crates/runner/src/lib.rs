@@ -36,5 +36,5 @@ pub use progress::{Progress, note};
 pub use project::Project;
 pub use scheduler::{Observer, run};
 pub use scratch::{Removed, clean};
-pub use services::Services;
+pub use services::{Services, Simulated, Variables};
 pub use workers::{BuiltIn, BuiltInGate};

@@ -31,6 +31,8 @@ pub struct Options {
     pub resume: bool,
     /// The GPU takes its memory from the host's, where no process is charged for it.
     pub shares_host_memory: bool,
+    /// The CUDA of a `lab.toml` runs under `lab exec`.
+    pub simulates: bool,
     /// Where scratch folders are made, but for that of a `lab.toml` which `scratch` names.
     pub scratch_home: PathBuf,
     pub services: &'static dyn Services,
@@ -60,6 +62,7 @@ impl Options {
             max_time: None,
             resume: false,
             shares_host_memory: false,
+            simulates: false,
             scratch_home,
             services,
             command: Vec::new(),

@@ -22,4 +22,4 @@ mod translate;
 pub use api::serve;
 pub use gpu::{GPUS, Gpu};
 pub use report::{REPORT_VARIABLE, Report, UNSUPPORTED_EXIT};
-pub use simulation::{Simulation, nvcc_is_installed};
+pub use simulation::{PROJECT_VARIABLE, Simulation, nvcc_is_installed};

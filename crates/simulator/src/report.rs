@@ -22,14 +22,19 @@ pub struct Report {
 }
 
 impl Report {
-    /// A missing file is an empty report.
-    pub fn read(path: &Path) -> io::Result<Self> {
+    /// The first CUDA call makes the file, so `None` means that there was none.
+    pub fn read(path: &Path) -> io::Result<Option<Self>> {
         let text = match fs::read_to_string(path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             text => text?,
         };
         let (unsupported, findings) = text.lines().map(String::from).partition(|line| line.starts_with(UNSUPPORTED));
-        Ok(Self { findings, unsupported })
+        Ok(Some(Self { findings, unsupported }))
+    }
+
+    /// Tells a simulation around this one what did not run, since a test runner between them may hide exit code 77.
+    pub(crate) fn pass_on(&self) {
+        self.unsupported.iter().for_each(|line| _ = append(&format!("{line}\n")));
     }
 }
 
@@ -49,6 +54,7 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub fn new() -> Self {
+        append("");
         Self { seen: HashSet::new(), places: vec!["an unknown line".into(); 2], sites: HashMap::new() }
     }
 
@@ -82,8 +88,12 @@ pub(crate) fn unsupported(what: &str) {
 
 fn write(kind: &str, text: &str) {
     let line = format!("{kind}: {}\n", text.replace(char::is_control, " "));
-    let append = |path| fs::File::options().create(true).append(true).open(path)?.write_all(line.as_bytes());
-    if std::env::var_os(REPORT_VARIABLE).is_none_or(|path| append(path).is_err()) {
+    if !append(&line) {
         let _ = io::stderr().write_all(line.as_bytes());
     }
+}
+
+fn append(text: &str) -> bool {
+    let write_to = |path| fs::File::options().create(true).append(true).open(path)?.write_all(text.as_bytes());
+    std::env::var_os(REPORT_VARIABLE).is_some_and(|path| write_to(path).is_ok())
 }

@@ -9,6 +9,9 @@ use std::process::{Command, ExitStatus};
 use std::{env, io, os::unix::process::CommandExt, sync::mpsc, thread, time::Duration};
 
 pub(crate) const BINARY_VARIABLE: &str = "LAB_EXEC_BINARY";
+/// Names a folder. A library from outside it that has its own CUDA runtime, such as torch, is shown no driver in place of
+/// being stopped, so that it runs on the host as it would without the simulator.
+pub const PROJECT_VARIABLE: &str = "LAB_EXEC_PROJECT";
 const SETTINGS_VARIABLE: &str = "LAB_EXEC_SETTINGS";
 /// The shared runtime can be stood in for. Line numbers also keep the PTX in a build that asks for machine code alone.
 const NVCC_FLAGS: &str = "-cudart shared -lineinfo";
@@ -29,16 +32,21 @@ impl Default for Simulation {
 }
 
 impl Simulation {
-    /// The variables to add to this process's own. The first call on a machine builds the stand-ins into `cache`, in a few
+    /// The variables to add to the `current` ones. The first call on a machine builds the stand-ins into `cache`, in a few
     /// seconds. `lab` is the binary that answers `exec --serve ADDRESS` by calling [`serve`](crate::serve).
-    pub fn environment(&self, cache: &Path, lab: &Path) -> io::Result<Vec<(OsString, OsString)>> {
+    pub fn environment(
+        &self,
+        cache: &Path,
+        lab: &Path,
+        current: impl Fn(&str) -> Option<OsString>,
+    ) -> io::Result<Vec<(OsString, OsString)>> {
         let folder = stand_in::folder(&std::path::absolute(cache)?)?;
         let first_in = |name: &str| {
-            let others = env::var_os(name).filter(|list| !list.is_empty());
+            let others = current(name).filter(|list| !list.is_empty());
             let folders = std::iter::once(folder.clone()).chain(others.iter().flat_map(env::split_paths));
             Ok::<_, io::Error>((name.into(), env::join_paths(folders).map_err(io::Error::other)?))
         };
-        let mut flags = env::var_os("NVCC_APPEND_FLAGS").unwrap_or_default();
+        let mut flags = current("NVCC_APPEND_FLAGS").unwrap_or_default();
         flags.extend([OsStr::new(" "), OsStr::new(NVCC_FLAGS)]);
         Ok(vec![
             first_in("LD_LIBRARY_PATH")?,
@@ -52,7 +60,7 @@ impl Simulation {
     /// Runs a command to its end, and copies each line of the report to standard error as it comes.
     pub fn run(&self, command: &mut Command, cache: &Path, lab: &Path) -> io::Result<(ExitStatus, Report)> {
         let mut report = tempfile::NamedTempFile::with_prefix("lab-exec-")?;
-        command.envs(self.environment(cache, lab)?).env(REPORT_VARIABLE, report.path());
+        command.envs(self.environment(cache, lab, |name| env::var_os(name))?).env(REPORT_VARIABLE, report.path());
         // SAFETY: `prctl` is a plain system call. It ends the command if this process is killed.
         unsafe { command.pre_exec(|| Ok(_ = libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM))) };
         let program = command.get_program().display().to_string();
@@ -65,7 +73,9 @@ impl Simulation {
             // A closed pipe is the reader's choice.
             let _ = io::copy(&mut report, &mut io::stderr());
             if let Ok(status) = status {
-                return Ok((status?, Report::read(report.path())?));
+                let report = Report::read(report.path())?.unwrap_or_default();
+                report.pass_on();
+                return Ok((status?, report));
             }
         }
     }

@@ -1,4 +1,4 @@
-// Buffers and launches: on the GPU under nvcc, and as a plain loop under any other compiler.
+// Buffers and launches: CUDA under nvcc, and as a plain loop under any other compiler.
 #pragma once
 
 #include <cstdlib>

@@ -7,7 +7,7 @@ use crate::sandbox::{Ran, Sandbox};
 pub const TESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../crates/simulator/tests");
 
 /// A sandbox with a program built as `name`.
-fn with_program(name: &str, source: &str) -> Sandbox {
+pub fn with_program(name: &str, source: &str) -> Sandbox {
     let sandbox = Sandbox::with(&[]);
     let mut compiler = Command::new("c++");
     compiler.args(["-std=c++17", "-O1", &format!("{TESTS}/{source}"), "-ldl", "-o"]).arg(sandbox.path(name));
@@ -16,17 +16,19 @@ fn with_program(name: &str, source: &str) -> Sandbox {
 }
 
 /// A sandbox shares no cache, and building the stand-ins takes seconds.
+pub const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/exec-cache");
+
 pub fn exec(sandbox: &Sandbox, words: &str) -> Command {
     let mut command = sandbox.command(&format!("exec {words}"));
-    command.env("LAB_CACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/exec-cache"));
+    command.env("LAB_CACHE", CACHE);
     command
 }
 
-/// Runs two blocks of 64 threads. `%own` is a thread's word in a fresh buffer of 128, which the host then reads, and
+/// A kernel for two blocks of 64 threads. `%own` is a thread's word in a fresh buffer of 128, which the host then reads, and
 /// `%near` its word in a shared array. Line N of `code` is `k.cu:N`.
-fn run_kernel(sandbox: &Sandbox, options: &str, code: &str) -> Ran {
+pub fn kernel(code: &str) -> String {
     let lines = code.lines().zip(1..).map(|(line, number)| format!(".loc 1 {number} 0\n{line}\n"));
-    let ptx = format!(
+    format!(
         ".version 8.0 .target sm_80 .address_size 64 .file 1 \"k.cu\"
         .visible .entry k(.param .u64 buffer) {{
             .reg .b32 %t, %i, %v, %near; .reg .b64 %first, %own; .reg .pred %p; .shared .align 4 .b8 array[256];
@@ -35,8 +37,11 @@ fn run_kernel(sandbox: &Sandbox, options: &str, code: &str) -> Ran {
             mov.u32 %near, array; mad.lo.u32 %near, %t, 4, %near;
             {} }}",
         String::from_iter(lines)
-    );
-    sandbox.write("k.ptx", &ptx);
+    )
+}
+
+fn run_kernel(sandbox: &Sandbox, options: &str, code: &str) -> Ran {
+    sandbox.write("k.ptx", &kernel(code));
     Ran::from(&mut exec(sandbox, &format!("{options} -- ./launch k.ptx")))
 }
 

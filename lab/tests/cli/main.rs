@@ -9,6 +9,7 @@ mod dequant;
 mod evidence;
 mod examples;
 mod exec;
+mod exec_gates;
 mod exec_programs;
 mod forms;
 mod ground_truth;

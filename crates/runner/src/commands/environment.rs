@@ -7,9 +7,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use anyhow::Result;
+
 use super::oracle::OracleFiles;
+use super::simulation::ReportFile;
 use crate::scratch::{self, Confined};
-use crate::{DeviceChoice, Options};
+use crate::{DeviceChoice, Options, Variables};
 
 const SCRATCH: &str = "{scratch}";
 /// Words of a command that stand for a path, each with the variable that holds it.
@@ -34,14 +37,15 @@ const SEARCH_PATHS: [&str; 4] = ["PYTHONPATH", "LD_LIBRARY_PATH", "CPATH", "CPLU
 
 pub(super) struct Environment {
     pub copy: PathBuf,
-    /// `None` unsets the variable.
-    variables: BTreeMap<OsString, Option<OsString>>,
+    /// There is one if CUDA runs under `lab exec`.
+    pub report: Option<ReportFile>,
+    variables: Variables,
 }
 
 impl Environment {
     /// `own` is the `env` of `lab.toml`, which overrides the rest.
-    pub fn new(original: &Path, copy: &Path, options: &Options, own: &BTreeMap<String, String>) -> Self {
-        let mut variables = BTreeMap::new();
+    pub fn new(original: &Path, copy: &Path, options: &Options, own: &BTreeMap<String, String>) -> Result<Self> {
+        let mut variables = Variables::new();
         let mut set = |name: &str, value: Option<OsString>| drop(variables.insert(name.into(), value));
         for (name, folder) in CACHES {
             set(name, Some(copy.join(scratch::CACHES).join(folder).into()));
@@ -82,7 +86,12 @@ impl Environment {
             let parts: Vec<OsString> = value.split(SCRATCH).map(Into::into).collect();
             set(name, Some(parts.join(copy.as_os_str())));
         }
-        Self { copy: copy.to_owned(), variables }
+        let hides_gpus = own.get(VISIBLE_DEVICES).is_some_and(|cards| matches!(cards.as_str(), "" | "-1"));
+        let report = (options.simulates && !hides_gpus).then(|| ReportFile::in_copy(copy));
+        if let Some(report) = &report {
+            options.services.simulate(&mut variables, copy, &report.0, options.seed)?;
+        }
+        Ok(Self { copy: copy.to_owned(), report, variables })
     }
 
     pub fn name_oracle_files(&mut self, files: &OracleFiles) {

@@ -6,6 +6,7 @@ mod init;
 mod oracle;
 mod project;
 mod shell;
+mod simulation;
 mod skips;
 mod test_output;
 mod workspace;
@@ -49,10 +50,12 @@ impl<'a> Commands<'a> {
         let (original, root, digests) = (copy.original.clone(), copy.root.clone(), Mutex::default());
         let workspace = Mutex::new(Workspace::new(copy, options.services));
         let mut commands = Self { manifest, options, deadline, original, root, failed_setup: None, workspace, digests };
-        let mut shell = commands.shell(&manifest.env, deadline);
+        let mut shell = commands.shell(&manifest.env, deadline)?;
         let mut ending = None;
         let outcome = commands.workspace().copy.set_up(|| {
-            note("Running `setup`");
+            if !manifest.setup.is_empty() {
+                note("Running `setup`");
+            }
             ending = shell.build(&manifest.setup)?;
             Ok(ending.is_none())
         });
@@ -65,14 +68,14 @@ impl<'a> Commands<'a> {
         Ok(commands)
     }
 
-    fn shell(&self, env: &BTreeMap<String, String>, deadline: Deadline) -> Shell<'a> {
-        Shell {
+    fn shell(&self, env: &BTreeMap<String, String>, deadline: Deadline) -> Result<Shell<'a>> {
+        Ok(Shell {
             options: self.options,
-            environment: Environment::new(&self.original, &self.root, self.options, env),
+            environment: Environment::new(&self.original, &self.root, self.options, env)?,
             build_timeout: self.manifest.build_timeout.unwrap_or(LONG_ENOUGH),
             deadline,
             log: String::new(),
-        }
+        })
     }
 
     fn workspace(&self) -> MutexGuard<'_, Workspace> {
@@ -124,13 +127,13 @@ impl Executor for Commands<'_> {
             return Ok(Reference { baseline: baseline.clone(), ..Reference::default() });
         }
         OracleFiles::of(gate, &self.root).map_or(Ok(()), |files| files.write_cases(gate, self.options))?;
-        let reference = self.workspace().run_unpatched(self.shell(&gate.env, self.deadline), gate, 2)?;
+        let reference = self.workspace().run_unpatched(self.shell(&gate.env, self.deadline)?, gate, 2)?;
         self.update_digests();
         Ok(reference)
     }
 
     fn control(&self, gate: &GateSpec, reference: &Reference, _: Option<&str>) -> Result<Baseline> {
-        let mut again = self.workspace().run_unpatched(self.shell(&gate.env, Deadline::default()), gate, 1)?;
+        let mut again = self.workspace().run_unpatched(self.shell(&gate.env, Deadline::default())?, gate, 1)?;
         if again.baseline.status != Status::Green && !again.code.is_empty() && again.code != reference.code {
             let why = "The unchanged source now builds to other code than at first: something outside the copy may keep a mutant.";
             again.baseline.note = Some(why.to_owned());
@@ -139,7 +142,7 @@ impl Executor for Commands<'_> {
     }
 
     fn run(&self, job: &Job<'_>) -> Result<Ran> {
-        let mut shell = self.shell(&job.gate.env, self.deadline);
+        let mut shell = self.shell(&job.gate.env, self.deadline)?;
         let ran = self.workspace().run_patched(&mut shell, job)?;
         Ok(Ran { log: shell.log, is_doubtful: true, ..ran })
     }

@@ -83,8 +83,9 @@ impl Backend for Tree {
             note("--jobs has no effect on a lab.toml, whose mutants share one scratch copy; use --shard");
         }
         let scratch = Scratch::kept(&self.root, &self.folder, options.scratch.as_deref(), &options.scratch_home)?;
-        let setup = (!manifest.setup.is_empty())
-            .then(|| format!("{:?} {:?} {}", manifest.setup, manifest.env, options.device.kind));
+        // What was built outside the simulator cannot run in it.
+        let setup = (!manifest.setup.is_empty() || options.simulates)
+            .then(|| format!("{:?} {:?} {} {}", manifest.setup, manifest.env, options.device.kind, options.simulates));
         let copy = ProjectCopy::open(
             &self.root,
             Inventory::of(&self.root, &manifest.exclude, &manifest.link)?,

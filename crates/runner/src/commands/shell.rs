@@ -10,9 +10,9 @@ use super::environment::Environment;
 use super::oracle::OracleFiles;
 use super::skips;
 use super::test_output::{self, TestOutput};
-use crate::Options;
 use crate::executor::{LONG_ENOUGH, Reference};
 use crate::process::{self, Deadline, Ending, Finished, Limits, abridged, memory_share};
+use crate::{Options, Simulated};
 
 pub(super) struct Shell<'a> {
     pub options: &'a Options,
@@ -28,6 +28,7 @@ pub(super) struct Tested {
     /// The time of its longest command.
     pub slowest: Duration,
     pub compile_error: Option<String>,
+    pub simulated: Option<Simulated>,
 }
 
 impl Shell<'_> {
@@ -36,7 +37,7 @@ impl Shell<'_> {
         for line in lines {
             let limits =
                 Limits { time: self.build_timeout, memory: None, watches_machine: false, deadline: self.deadline };
-            let ending = self.run(line, limits)?.ending;
+            let ending = self.run(line, limits)?.0.ending;
             if ending != Ending::Exit(0) {
                 return Ok(Some(ending));
             }
@@ -48,7 +49,9 @@ impl Shell<'_> {
     pub fn test(&mut self, gate: &GateSpec, against: Option<&Reference>) -> Result<Tested> {
         // With no `build` the test may compile for itself, which a baseline that was cached did not have to.
         let slack = Duration::from_secs(if gate.build.is_empty() { 300 } else { 30 });
-        let usual = against.map_or(LONG_ENOUGH, |reference| slack + 5 * reference.slowest);
+        // The simulator runs a launch four times if it reads unwritten memory.
+        let factor = |reference: &Reference| if reference.simulated.is_some() { 20 } else { 5 };
+        let usual = against.map_or(LONG_ENOUGH, |reference| slack + factor(reference) * reference.slowest);
         let limits = Limits {
             time: self.options.timeout.or(gate.timeout).unwrap_or(usual),
             memory: self.options.memory_limit.or_else(|| memory_share(1)),
@@ -61,9 +64,14 @@ impl Shell<'_> {
             files.clear_outputs()?;
             self.environment.name_oracle_files(files);
         }
-        let mut outputs = Vec::new();
+        let (mut outputs, mut simulated) = (Vec::new(), None::<Simulated>);
         for line in &gate.run {
-            let output = TestOutput::new(line, &self.run(line, limits)?, passes_without_gpu);
+            let (finished, report) = self.run(line, limits)?;
+            let mut output = TestOutput::new(line, &finished, passes_without_gpu);
+            if let Some(report) = report {
+                output.unsupported = report.unsupported.into_iter().next();
+                simulated.get_or_insert_default().findings.extend(report.findings);
+            }
             let is_red = output.measure(gate).status == Status::Red;
             outputs.push(output);
             if is_red {
@@ -80,16 +88,22 @@ impl Shell<'_> {
             Some(files) => self.options.services.diagnose(&files.cases, &files.outputs)?,
             None => commands,
         };
-        Ok(Tested { result, slowest, compile_error })
+        Ok(Tested { result, slowest, compile_error, simulated })
     }
 
-    fn run(&mut self, line: &str, limits: Limits) -> Result<Finished> {
+    fn run(&mut self, line: &str, limits: Limits) -> Result<(Finished, Option<Simulated>)> {
         self.environment.clear_torch_locks();
+        let report = self.environment.report.as_ref();
+        report.map_or(Ok(()), |report| report.clear())?;
         let finished = process::run(self.environment.command(line), limits, None)?;
         self.log += &format!("$ {line}\n{}", abridged(&finished.output));
         if !self.log.ends_with('\n') {
             self.log.push('\n');
         }
-        Ok(finished)
+        let Some(report) = report else { return Ok((finished, None)) };
+        let simulated = self.options.services.read_simulated(&report.0)?;
+        report.clear()?;
+        self.log.extend(simulated.as_ref().map(Simulated::lines));
+        Ok((finished, simulated))
     }
 }

@@ -41,12 +41,21 @@ pub(super) struct TestOutput {
     seconds: f64,
     /// The test prints that it has no GPU even when it passes.
     passes_without_gpu: bool,
+    /// What stopped one of its programs under `lab exec`.
+    pub unsupported: Option<String>,
 }
 
 impl TestOutput {
     pub fn new(line: &str, finished: &Finished, passes_without_gpu: bool) -> Self {
         let text = COLOUR.replace_all(&finished.output, "").into_owned();
-        Self { line: line.to_owned(), ending: finished.ending, text, seconds: finished.seconds, passes_without_gpu }
+        Self {
+            line: line.to_owned(),
+            ending: finished.ending,
+            text,
+            seconds: finished.seconds,
+            passes_without_gpu,
+            unsupported: None,
+        }
     }
 
     /// The line that shows the test to have failed in a compiler, unless `fail_if` vouches for the failure.
@@ -79,6 +88,9 @@ impl TestOutput {
     }
 
     fn skip(&self, gate: &GateSpec) -> Option<String> {
+        if let Some(line) = &self.unsupported {
+            return Some(format!("`lab exec` cannot run the test: {line}"));
+        }
         if self.ending == Ending::Exit(SKIPPED) {
             return Some("the test skipped itself, with exit code 77".to_owned());
         }

@@ -71,6 +71,7 @@ impl Workspace {
             }
             let tested = self.copy.noting_side_files(|| shell.test(gate, None))?;
             (reference.baseline, reference.slowest) = (tested.result, reference.slowest.max(tested.slowest));
+            reference.simulated = tested.simulated;
             if reference.baseline.status != Status::Green {
                 let flaky = "The baseline is flaky: it was green a moment before, with nothing changed.";
                 reference.baseline.note = (round > 0).then(|| flaky.to_owned()).or(reference.baseline.note);
@@ -86,6 +87,10 @@ impl Workspace {
         // What a test leaves is dropped, unless it has been a build too, which would then be repeated in full.
         if has_compiled && reference.baseline.status == Status::Green {
             self.copy.save()?;
+        }
+        if let Some(simulated) = reference.simulated.as_ref().filter(|_| reference.baseline.status != Status::NotRun) {
+            let earlier = reference.baseline.note.take().map(|note| note + " ").unwrap_or_default();
+            reference.baseline.note = Some(earlier + &simulated.baseline_note());
         }
         reference.baseline.log = shell.log;
         Ok(reference)
@@ -173,7 +178,9 @@ impl Workspace {
             (false, true) if opened.iter().any(may_not_load) => Uptake::Opened,
             (false, true) => Uptake::Linked,
         };
-        Ok(Ran { uptake, ..Ran::new(Seen::Ran(Box::new(case.clone())), None) })
+        let passed = tested.simulated.filter(|_| case.status == Status::Green);
+        let note = passed.and_then(|simulated| simulated.miss_note(job.reference.simulated.as_ref()));
+        Ok(Ran { uptake, ..Ran::new(Seen::Ran(Box::new(case.clone())), note) })
     }
 
     /// What became of a mutant that is not in the artifacts; `None` if it is, or if there are none to tell by.

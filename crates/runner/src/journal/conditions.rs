@@ -42,6 +42,7 @@ impl Conditions {
             options.timeout,
             options.memory_limit,
             options.full_size,
+            options.simulates,
         );
         let folder = |file: &Path| stamps(file.parent().filter(|_| file.is_file()).unwrap_or(file), 1);
         let checkpoint = options.checkpoint.as_deref().map(|checkpoint| (checkpoint, folder(checkpoint)));

@@ -48,6 +48,14 @@ impl exl3_runner::Services for Alone {
     fn diagnose(&self, _: &Path, _: &Path) -> anyhow::Result<Baseline> {
         unreachable!()
     }
+
+    fn simulate(&self, _: &mut exl3_runner::Variables, _: &Path, _: &Path, _: u64) -> anyhow::Result<()> {
+        unreachable!()
+    }
+
+    fn read_simulated(&self, _: &Path) -> anyhow::Result<Option<exl3_runner::Simulated>> {
+        unreachable!()
+    }
 }
 
 impl Observer for Alone {

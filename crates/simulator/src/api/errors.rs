@@ -58,9 +58,10 @@ impl Server {
                 if self.value.is_some() { Ok(()) } else { self.give(result, address) }
             }
             "cuGetProcAddress" | "cuGetExportTable" => super::unsupported(format!(
-                "{name}, which NVIDIA's own runtime calls. Build the program under `lab exec`, and put nothing in front of \
-                 LD_LIBRARY_PATH after that, as `nvcc -run` does. Libraries with a runtime of their own, such as torch, cuDNN \
-                 and cuRAND's host API, cannot run"
+                "{name}, which NVIDIA's own runtime calls. Build the program under `lab exec`, from a clean folder (in a \
+                 lab.toml, `exclude` what an earlier build left). Put nothing in front of LD_LIBRARY_PATH after that, as \
+                 `nvcc -run` does. Libraries with a runtime of their own, such as torch, cuDNN and cuRAND's host API, cannot \
+                 run"
             )),
             _ => Err(Failure::Unknown),
         }

@@ -1,8 +1,10 @@
 // The part of the simulator that lives in the user's program. It starts the simulator as a child process, sends it each
 // CUDA call, and reads and writes the program's memory as the simulator asks. `api/program.rs` is the other end.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
@@ -21,6 +23,7 @@ struct call {
 };
 
 enum { RETURN, READ, READ_TEXT, WRITE, PRINT, CALL, PROTECT, EXIT };
+enum { NOT_FOUND = 500 };
 
 word lab_forward(const char* name, word version, const word* arguments);
 
@@ -75,6 +78,8 @@ static void transfer(int sending, void* start, size_t bytes) {
             for (size_t i = 0; i < bytes; i++) sending ? (void)at[i] : (void)(at[i] = 0);
             abort();
         } else if (done == 0 || errno != EINTR) {
+            // If both processes are being killed, there is nothing to report.
+            sleep(1);
             give_up("the simulator ended in the middle of a CUDA call");
         }
     }
@@ -148,7 +153,19 @@ static word remember(struct call* call) {
     return call->arguments[0];
 }
 
+static int is_from_outside_project(const void* constant) {
+    char project[PATH_MAX + 1], file[PATH_MAX];
+    const char* named = getenv(PROJECT_VARIABLE);
+    Dl_info owner;
+    if (!named || !realpath(named, project) || !dladdr(constant, &owner) || !realpath(owner.dli_fname, file)) return 0;
+    strcat(project, "/");
+    return strncmp(file, project, strlen(project)) != 0;
+}
+
 word lab_forward(const char* name, word version, const word* arguments) {
+    // NVIDIA's own runtime starts so. The name that it asks for lies in its file.
+    if (!strncmp(name, "cuGetProcAddress", strlen("cuGetProcAddress")) && is_from_outside_project((void*)arguments[0]))
+        return *(word*)arguments[1] = 0, NOT_FOUND;
     // `kernel<<<a, b, c, d>>>(…)` pushes, computes its arguments, which may launch too, and pops.
     static __thread word configurations[16][6], depth;
     if (!strcmp(name, "__cudaPushCallConfiguration")) {

@@ -2,7 +2,7 @@
 
 use crate::memory::{DEVICE_BYTES, HOST_VISIBLE_BYTES};
 use crate::report::{REPORT_VARIABLE, UNSUPPORTED_EXIT};
-use crate::simulation::BINARY_VARIABLE;
+use crate::simulation::{BINARY_VARIABLE, PROJECT_VARIABLE};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
@@ -27,6 +27,7 @@ pub fn folder(cache: &Path) -> io::Result<PathBuf> {
     let definitions = [
         format!("-DREPORT_VARIABLE=\"{REPORT_VARIABLE}\""),
         format!("-DBINARY_VARIABLE=\"{BINARY_VARIABLE}\""),
+        format!("-DPROJECT_VARIABLE=\"{PROJECT_VARIABLE}\""),
         format!("-DUNSUPPORTED_EXIT={UNSUPPORTED_EXIT}"),
         format!("-DDEVICE_BYTES={DEVICE_BYTES}ul"),
         format!("-DHOST_VISIBLE_BYTES={HOST_VISIBLE_BYTES}ul"),
@@ -48,7 +49,7 @@ pub fn folder(cache: &Path) -> io::Result<PathBuf> {
 }
 
 fn build(folder: &Path, definitions: &[String]) -> io::Result<()> {
-    compile(folder, CORE, FORWARD, &[definitions, &["-O1".into(), "-pthread".into()]].concat())?;
+    compile(folder, CORE, FORWARD, &[definitions, &["-O1".into(), "-pthread".into(), "-ldl".into()]].concat())?;
     for (name, versions, functions) in LIBRARIES {
         let forwards: String = functions.split_whitespace().map(|function| format!("FORWARD({function})\n")).collect();
         for version in versions {
