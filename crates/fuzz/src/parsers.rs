@@ -133,7 +133,7 @@ fn tripwires() -> Parser {
         let Some((before, after)) = text.split_once('\x0c') else { return false };
         ["k.cu", "k.py", "k.rs", "k.sh"].iter().flat_map(|name| InnerPath::new(name)).all(|file| {
             let patched = Patched { files: vec![FileChange { file, before: before.into(), after: after.into() }] };
-            black_box(Tripwire::new(&patched, Depth::Line, "/marks".as_ref())).is_some()
+            black_box(Tripwire::new(&patched, Depth::Line, "/marks".as_ref(), None)).is_some()
         })
     })
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use exl3_mutants::{GateSpec, Patched, SourceFiles};
+use exl3_mutants::{GateSpec, InnerPath, Patched, SourceFiles};
 use exl3_record::{Baseline, Measurement, Seen, SideFile, Status};
 
 use crate::Simulated;
@@ -17,6 +17,9 @@ pub(crate) const LONG_ENOUGH: Duration = Duration::from_secs(3600);
 pub(crate) trait Executor: Sync {
     /// The unpatched source.
     fn source(&self) -> &dyn SourceFiles;
+
+    /// The files in which a changed constant's uses are looked for.
+    fn files(&self) -> Option<Vec<InnerPath>>;
 
     fn digests(&self) -> Digests;
 

@@ -70,6 +70,48 @@ int main(int x, char**) { loose(x); return checked(x) != 2; }
 }
 
 #[test]
+fn what_a_header_defines_is_missed_only_where_a_use_of_it_ran() {
+    let header = "\
+#ifndef K_H
+#define K_H
+#define SCALE 10
+#define CLAMP(x) ((x) > 11 ? 11 : (x))
+#define BLOCK 12
+constexpr int STEP = 13, SPARE = 14;
+static_assert(STEP > 0);
+struct Tile { static constexpr int ROWS = 15; static constexpr int IDLE = 16; char bytes[17]; };
+template <int WIDTH = 18> int wide() { return WIDTH; }
+int used(int x, int by = 19);
+int idle(int x);
+#endif
+";
+    let source = "#include \"k.h\"\nint used(int x, int by) { return x * SCALE + by + Tile::ROWS + sizeof(Tile); }\n\
+        constexpr int STRIDE = STEP;\nint idle(int x) { return CLAMP(x) + STRIDE + BLOCK + Tile::IDLE + wide(); }";
+    let files = [
+        ("k.h", header),
+        ("k.cpp", source),
+        ("other.cpp", "#define BLOCK 1\nint other() { return BLOCK; }"),
+        ("t.cpp", "#include \"k.h\"\nint other();\nint main(int x, char**) { used(x); other(); }"),
+    ];
+    let mutants = [
+        ["missed-macro", "10", "20"],
+        ["missed-member", "15", "25"],
+        ["missed-layout", "17", "27"],
+        ["missed-default", "19", "29"],
+        ["uncovered-macro", "> 11", "> 21"],
+        ["uncovered-namesake", "12", "22"],
+        ["uncovered-through-a-constant", "13", "23"],
+        ["uncovered-unused", "14", "24"],
+        ["uncovered-member", "16", "26"],
+        ["uncovered-template", "18", "28"],
+    ];
+    let sandbox =
+        project("build = 'c++ -std=c++17 -Wall -Werror *.cpp -o t'\n[gates.g]\nrun = './t'", "k.h", &mutants, &files);
+    sandbox.on_project("matrix").is(2, "");
+    has_outcomes_as_named(&sandbox);
+}
+
+#[test]
 fn in_shell_a_test_that_ignores_every_failure_still_misses() {
     let source = "f() { [ $1 = on ] && X=1; Y=1; }\ng() {\n  cat <<E\nZ=1\nE\n}\n";
     let mutants = [["missed", "Y=1", "Y=2"], ["uncovered", "X=1", "X=2"], ["missed-document", "Z=1", "Z=2"]];
@@ -81,8 +123,14 @@ fn in_shell_a_test_that_ignores_every_failure_still_misses() {
 
 #[test]
 fn in_rust_only_a_line_that_ran_is_missed() {
-    let source = "fn f(x: usize) -> usize { match x { 1 => 10, _ => 20 } }\nfn main() { f(std::env::args().len()); }\n";
-    let mutants = [["missed", "10", "11"], ["uncovered", "20", "21"]];
+    let source = "const ONE: usize = 30;\nconst MORE: usize = 40;\n\
+        fn f(x: usize) -> usize { match x { 1 => 10 + ONE, _ => 20 + MORE } }\nfn main() { f(std::env::args().len()); }\n";
+    let mutants = [
+        ["missed", "10", "11"],
+        ["uncovered", "20", "21"],
+        ["missed-constant", "30", "31"],
+        ["uncovered-constant", "40", "41"],
+    ];
     let sandbox =
         project("build = 'rustc -D warnings k.rs'\n[gates.g]\nrun = './k'", "k.rs", &mutants, &[("k.rs", source)]);
     sandbox.on_project("matrix").is(2, "");
@@ -143,14 +191,14 @@ fn a_library_that_cannot_be_loaded_catches_nothing() {
 #[test]
 fn an_overlooked_header_is_not_built_with_no_artifacts_and_is_never_equivalent() {
     let files = [
-        ("k.h", "inline int f(int x) { return x * 2; }"),
-        ("t.cpp", "#include \"k.h\"\nint main() { return f(3) != 6; }"),
+        ("k.h", "#define BY 2\ninline int f(int x) { return x * 2; }"),
+        ("t.cpp", "#include \"k.h\"\nint main() { return f(3) != 3 * BY; }"),
     ];
     for artifacts in ["[]", "'t'"] {
         let keys = format!(
             "build = '[ t -nt t.cpp ] || c++ t.cpp -o t'\nartifacts = {artifacts}\n[gates.g]\nrun = './t'\nauto = [{{ file = 'k.h' }}]"
         );
-        let sandbox = project(&keys, "k.h", &[["m", "* 2", "* 3"]], &files);
+        let sandbox = project(&keys, "k.h", &[["m", "* 2", "* 3"], ["n", "BY 2", "BY 3"]], &files);
         sandbox.on_project("matrix --auto").is(5, "");
         assert!(
             sandbox.outcomes("lab.out").iter().all(|it| it.ends_with("not-built")),

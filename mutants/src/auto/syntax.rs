@@ -88,6 +88,10 @@ pub(crate) fn descendants(node: Node<'_>) -> impl Iterator<Item = Node<'_>> {
 
 /// The plain name in a declarator, or of what is called: no scope, object or template arguments.
 pub(crate) fn plain_name<'c>(node: Node<'_>, code: &'c str) -> &'c str {
+    plain_name_node(node).text(code)
+}
+
+pub(crate) fn plain_name_node(node: Node<'_>) -> Node<'_> {
     let inner = |node: &Node<'_>| node.kind().ends_with("declarator");
     let mut node = node;
     while let Some(next) = ["declarator", "name", "field"]
@@ -97,7 +101,7 @@ pub(crate) fn plain_name<'c>(node: Node<'_>, code: &'c str) -> &'c str {
     {
         node = next;
     }
-    node.text(code)
+    node
 }
 
 /// What a call calls, and its arguments.

@@ -3,7 +3,7 @@
 use tree_sitter::Node;
 
 use super::{Insertion, Language, Marks, around, has_extension, holds, line_end, line_start};
-use crate::auto::syntax::{Syntax, plain_code};
+use crate::auto::syntax::{Syntax, plain_code, plain_name_node};
 
 const EXTENSIONS: [&str; 15] =
     ["c", "cc", "cpp", "cxx", "cu", "cuh", "h", "hh", "hpp", "hxx", "inc", "inl", "ipp", "tpp", "hip"];
@@ -68,18 +68,30 @@ impl Language for C {
     }
 
     fn definition<'t>(&self, node: Node<'t>, text: &[u8]) -> Option<(Node<'t>, bool)> {
-        let declarator = || std::iter::successors(Some(node), |it| it.field("declarator")).last();
-        let is_static = |around: Node<'_>| {
-            let opening = &text[around.start_byte()..declarator()?.start_byte()];
-            let is_member = around.ancestors().any(|it| it.kind() == "field_declaration_list");
-            Some(!is_member && ["static", "const"].iter().any(|word| holds(opening, word)))
+        let name = plain_name_node(node);
+        let opens_with = |around: Node<'_>, word| holds(&text[around.start_byte()..name.start_byte()], word);
+        let is_static = |around| {
+            let is_member = node.ancestors().any(|it| it.kind() == "field_declaration_list");
+            !is_member && !opens_with(around, "extern") && (opens_with(around, "static") || opens_with(around, "const"))
         };
-        match node.kind() {
-            "preproc_def" | "preproc_function_def" | "enumerator" => Some((node.field("name")?, true)),
-            "init_declarator" => Some((declarator()?, is_static(node.parent()?)?)),
-            "function_definition" => Some((declarator()?, is_static(node)?)),
-            _ => None,
-        }
+        let is_own = match node.kind() {
+            "preproc_def" | "preproc_function_def" | "enumerator" | "alias_declaration" | "type_definition" => true,
+            "struct_specifier" | "class_specifier" | "union_specifier" if node.field("body").is_some() => true,
+            "init_declarator" => is_static(node.parent()?),
+            "function_definition" | "declaration" => is_static(node),
+            // Any other member is part of its type.
+            "field_declaration" if opens_with(node, "static") || node.holds(|it| it.kind() == "parameter_list") => {
+                false
+            }
+            "template_declaration" => return self.definition(node.parts().pop()?, text),
+            _ => return None,
+        };
+        (name != node).then_some((name, is_own))
+    }
+
+    fn is_mere_mention(&self, token: Node<'_>) -> bool {
+        let is_inert = |kind| matches!(kind, "static_assert_declaration" | "using_declaration" | "preproc_include");
+        token.fills("preproc_ifdef", "name") || token.ancestors().any(|above| is_inert(above.kind()))
     }
 
     fn hides_names(&self, file: &str) -> bool {

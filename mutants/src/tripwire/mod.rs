@@ -3,18 +3,19 @@
 //! A mark is an entry in a given folder. A line's mark is also printed, for a test that runs where that folder is not.
 
 mod c;
-mod lines;
+mod file;
 mod python;
 mod rust;
 mod shell;
 mod sites;
+mod uses;
 
 use std::path::Path;
 
-use tree_sitter::{Node, Parser, Tree};
+use tree_sitter::Node;
 
-use self::lines::Lines;
-use crate::{FileChange, Patched};
+use self::file::{MarkedFile, parse};
+use crate::{FileChange, Includes, Patched};
 
 /// A printed mark starts with these two joined. Source holds them apart, so that a quoted line is not taken for one.
 const PRINTED: [&str; 2] = ["lab-trip", "wire-"];
@@ -47,11 +48,14 @@ pub struct Tripwire {
     pub may_fail: bool,
     /// Every file is compiled before it can run.
     pub is_compiled: bool,
-    /// The marks of each file, and whether the preprocessor may leave its change out.
-    files: Vec<(Marks, bool)>,
+    /// The marks of each changed file, and whether the preprocessor may leave its change out.
+    changed: Vec<(Marks, bool)>,
+    /// Those of the other files that use what is changed.
+    users: Vec<Marks>,
 }
 
 /// The names of one file's marks.
+#[derive(Clone)]
 struct Marks {
     folder: String,
     file: usize,
@@ -78,9 +82,14 @@ trait Language: Sync {
     /// What leaves the mark whenever this node runs, if such a thing can stand there.
     fn mark_line(&self, node: Node<'_>, text: &[u8], marks: &Marks) -> Option<Vec<Insertion>>;
 
-    /// The name that this node defines, if it is a constant, a macro or a function, and whether it is the file's own.
+    /// The name that this node defines, if it is a constant, macro, type or function, and whether it is the file's own.
     fn definition<'t>(&self, _node: Node<'t>, _text: &[u8]) -> Option<(Node<'t>, bool)> {
         None
+    }
+
+    /// Whether a name stands here with no effect on what runs.
+    fn is_mere_mention(&self, token: Node<'_>) -> bool {
+        token.kind().contains("comment")
     }
 
     /// Whether other files cannot see what this one keeps as its own.
@@ -107,6 +116,15 @@ impl Marks {
         format!("{}/{}", self.folder, self.name(what))
     }
 
+    fn has(&self, what: &str) -> bool {
+        Path::new(&self.path(what)).exists()
+    }
+
+    fn is_executed(&self, output: &str) -> bool {
+        let (first, second) = self.printed();
+        self.has("executed") || output.contains(&format!("{first}{second}"))
+    }
+
     /// The two halves of the printed mark.
     fn printed(&self) -> (&'static str, String) {
         (PRINTED[0], format!("{}{}", PRINTED[1], self.name("executed")))
@@ -114,72 +132,77 @@ impl Marks {
 }
 
 impl Tripwire {
-    /// `None` if no changed file is in a language that is known. Marks go to `folder`, which must be absolute.
-    pub fn new(patched: &Patched, depth: Depth, folder: &Path) -> Option<Self> {
-        let mut wire =
-            Self { source: patched.clone(), marks_lines: false, may_fail: false, is_compiled: true, files: Vec::new() };
-        for (file, change) in patched.files.iter().enumerate() {
-            let marks = Marks { folder: folder.to_str()?.to_owned(), file };
-            let language = LANGUAGES.into_iter().find(|it| it.is_language_of(change.file.as_str(), &change.before));
-            if let Some(marked) = language.and_then(|language| wire.mark(language, change, depth, marks)) {
-                wire.source.files[file].after = marked;
+    /// `None` if no changed file is in a language that is known. Marks go to `folder`, which must be absolute. Without
+    /// the `project`, no file is marked but the changed ones.
+    pub fn new(patched: &Patched, depth: Depth, folder: &Path, project: Option<&Includes<'_>>) -> Option<Self> {
+        let (mut files, mut openings, mut changed, mut pending) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        for change in &patched.files {
+            let marks = Marks { folder: folder.to_str()?.to_owned(), file: files.len() };
+            let Some((mut file, sites)) = changed_file(change, depth, marks) else { continue };
+            let unmarked: Vec<_> = sites.iter().filter(|&&site| !file.mark(site)).collect();
+            // Beside a changed statement, a new helper or constant is only what that statement uses.
+            if file.lines.is_empty() {
+                pending.extend(unmarked.into_iter().map(|&site| (files.len(), site)));
             }
+            let active = file.language.mark_active(&sites, &file.text, &file.marks);
+            changed.push((file.marks.clone(), !active.is_empty()));
+            let loaded = if depth == Depth::File && breaks_script(&file, change) { vec![] } else { file.loaded_mark() };
+            openings.push([loaded, active].concat());
+            files.push(file);
         }
-        (!wire.files.is_empty()).then_some(wire)
-    }
-
-    fn mark(&mut self, language: &dyn Language, change: &FileChange, depth: Depth, marks: Marks) -> Option<Vec<u8>> {
-        let (text, sites) = if depth == Depth::Line { sites::of(change) } else { (&change.after[..], Vec::new()) };
-        let (bom, code) = text.split_at(if text.starts_with(b"\xEF\xBB\xBF") { 3 } else { 0 });
-        let sites: Vec<_> = sites.iter().map(|site| site.saturating_sub(bom.len())).collect();
-        let tree = parse(language, code)?;
-        let root = tree.root_node();
-        // A script runs as far as its syntax error, and a mark before that would pass for its having loaded.
-        let is_broken =
-            !language.is_compiled() && root.has_error() && !parse(language, &change.before)?.root_node().has_error();
-        let mut insertions =
-            if is_broken && depth == Depth::File { Vec::new() } else { language.mark_file(root, code, &marks) };
-        let lines = Lines::of(language, root, code, &marks, &sites, language.hides_names(change.file.as_str()));
-        let active = language.mark_active(&sites, code, &marks);
-        self.marks_lines |= lines.are_all;
-        self.may_fail |= lines.may_fail;
-        self.is_compiled &= language.is_compiled();
-        self.files.push((marks, !active.is_empty()));
-        insertions.extend(active.into_iter().chain(lines.marked.into_iter().flatten()));
-        insertions.sort_by_key(|(at, _)| *at);
-        let (mut result, mut done) = (bom.to_vec(), 0);
-        for (at, new) in insertions {
-            result.extend_from_slice(&code[std::mem::replace(&mut done, at)..at]);
-            result.extend(new.bytes());
+        let has_changed_line = files.iter().any(|file| !file.lines.is_empty());
+        let has_all_uses = !pending.is_empty() && uses::mark_uses(&mut files, pending, project);
+        let users: Vec<_> = files.drain(changed.len()..).filter(|file| !file.lines.is_empty()).collect();
+        let mut source = patched.clone();
+        for (file, opening) in files.iter().zip(openings) {
+            source.files.iter_mut().find(|change| change.file == file.name)?.after = file.with(opening);
         }
-        Some([&result, &code[done..]].concat())
+        source.files.extend(users.iter().map(|user| FileChange {
+            file: user.name.clone(),
+            before: [user.prefix, &user.text].concat(),
+            after: user.with(user.loaded_mark()),
+        }));
+        (!files.is_empty()).then(|| Self {
+            source,
+            marks_lines: has_changed_line || has_all_uses,
+            may_fail: files.iter().chain(&users).any(|file| file.may_fail),
+            is_compiled: files.iter().all(|file| file.language.is_compiled()),
+            changed,
+            users: users.into_iter().map(|user| user.marks).collect(),
+        })
     }
 
     /// Reads the marks of a run that printed `output`.
     pub fn tripped(&self, output: &str) -> Tripped {
-        let of_file = |(marks, is_conditional): &(Marks, bool)| {
-            let (has, (first, second)) = (|what| Path::new(&marks.path(what)).exists(), marks.printed());
-            match () {
-                () if has("executed") || output.contains(&format!("{first}{second}")) => Tripped::Executed,
-                () if !has("loaded") => Tripped::Nothing,
-                () if *is_conditional && !has("active") => Tripped::Inactive,
-                () => Tripped::Loaded,
-            }
+        let of_file = |(marks, is_conditional): &(Marks, bool)| match () {
+            () if marks.is_executed(output) => Tripped::Executed,
+            () if !marks.has("loaded") => Tripped::Nothing,
+            () if *is_conditional && !marks.has("active") => Tripped::Inactive,
+            () => Tripped::Loaded,
         };
-        let files: Vec<_> = self.files.iter().map(of_file).collect();
-        // A mutant of which one file was left behind is not the mutant.
-        if files.contains(&Tripped::Nothing) {
-            Tripped::Nothing
-        } else {
-            files.into_iter().fold(Tripped::Nothing, Ord::max)
+        let files: Vec<_> = self.changed.iter().map(of_file).collect();
+        match files.iter().copied().fold(Tripped::Nothing, Ord::max) {
+            // A mutant of which one file was left behind is not the mutant.
+            _ if files.contains(&Tripped::Nothing) => Tripped::Nothing,
+            Tripped::Loaded if self.users.iter().any(|marks| marks.is_executed(output)) => Tripped::Executed,
+            furthest => furthest,
         }
     }
 }
 
-fn parse(language: &dyn Language, text: &[u8]) -> Option<Tree> {
-    let mut parser = Parser::new();
-    parser.set_language(&language.grammar()).ok()?;
-    parser.parse(language.code(text), None)
+/// The file to mark, and the offsets in it of the change.
+fn changed_file(change: &FileChange, depth: Depth, marks: Marks) -> Option<(MarkedFile, Vec<usize>)> {
+    let language = LANGUAGES.into_iter().find(|it| it.is_language_of(change.file.as_str(), &change.before))?;
+    let (text, sites) = if depth == Depth::Line { sites::of(change) } else { (&change.after[..], Vec::new()) };
+    let file = MarkedFile::new(&change.file, language, text, marks)?;
+    let sites = sites.iter().map(|site| site.saturating_sub(file.prefix.len())).collect();
+    Some((file, sites))
+}
+
+/// A script runs as far as its syntax error, and a mark before that would pass for its having loaded.
+fn breaks_script(file: &MarkedFile, change: &FileChange) -> bool {
+    let was_whole = || parse(file.language, &change.before).is_some_and(|tree| !tree.root_node().has_error());
+    !file.language.is_compiled() && file.tree.root_node().has_error() && was_whole()
 }
 
 fn has_extension(file: &str, extensions: &[&str]) -> bool {

@@ -47,6 +47,17 @@ impl Language for Rust {
             () => None,
         }
     }
+
+    fn definition<'t>(&self, node: Node<'t>, _: &[u8]) -> Option<(Node<'t>, bool)> {
+        let is_item = matches!(node.kind(), "const_item" | "static_item" | "function_item" | "macro_definition");
+        Some((node.field("name").filter(|_| is_item)?, false))
+    }
+
+    fn is_mere_mention(&self, token: Node<'_>) -> bool {
+        std::iter::once(token)
+            .chain(token.ancestors())
+            .any(|it| it.kind().contains("comment") || it.kind() == "use_declaration")
+    }
 }
 
 fn create(path: &str) -> String {

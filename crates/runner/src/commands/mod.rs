@@ -100,6 +100,10 @@ impl Executor for Commands<'_> {
         self
     }
 
+    fn files(&self) -> Option<Vec<InnerPath>> {
+        Some(self.workspace().copy.files())
+    }
+
     fn digests(&self) -> Digests {
         self.digests.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }

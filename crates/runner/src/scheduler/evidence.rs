@@ -1,7 +1,7 @@
 //! The rule of evidence: a catch needs proof that the mutant caused it, and a miss that the mutant ran.
 
 use anyhow::{Context, Result};
-use exl3_mutants::{Depth, FileChange, Patched, Tripped, Tripwire};
+use exl3_mutants::{Depth, FileChange, Includes, InnerPath, Patched, Tripped, Tripwire};
 use exl3_record::{Reason, Seen, Status};
 
 use super::baselines::{Baselines, Place};
@@ -52,7 +52,7 @@ impl Witness<'_> {
             it.metric.is_some() || it.reason == Some(Reason::Numeric) || it.reason == Some(Reason::Timeout)
         });
         let is_needed = |laid: &Laid| !has_tested && (first.uptake < Uptake::Linked || !laid.wire.is_compiled);
-        if let Some(laid) = self.lay(self.job.source, Depth::File)?.filter(is_needed) {
+        if let Some(laid) = self.lay(self.job.source, Depth::File, None)?.filter(is_needed) {
             let second = self.once(&laid.wire.source)?;
             if laid.wire.tripped(&second.log) > Tripped::Nothing {
                 return Ok(Some(second));
@@ -69,14 +69,14 @@ impl Witness<'_> {
     fn real_files_leave_marks(&self) -> Result<bool> {
         let unchanged = |change: &FileChange| FileChange { after: change.before.clone(), ..change.clone() };
         let real = Patched { files: self.job.source.files.iter().map(unchanged).collect() };
-        let Some(laid) = self.lay(&real, Depth::File)? else { return Ok(false) };
+        let Some(laid) = self.lay(&real, Depth::File, None)? else { return Ok(false) };
         Ok(laid.wire.tripped(&self.steadily(&laid)?.log) > Tripped::Nothing)
     }
 
     /// A pass stands as a miss only if the changed code ran; and unchanged code as equivalent only if the file is in it.
     pub fn prove_pass(&self, ran: Ran, is_automatic: bool) -> Result<Ran> {
         if ran.seen == Seen::SameCode && is_automatic && ran.uptake < Uptake::Launched {
-            let Some(laid) = self.lay(self.job.source, Depth::File)? else { return Ok(ran) };
+            let Some(laid) = self.lay(self.job.source, Depth::File, None)? else { return Ok(ran) };
             let is_left_out = matches!(self.steadily(&laid)?.seen, Seen::SameCode | Seen::Unused);
             return Ok(if is_left_out {
                 ran.recast(Seen::Unused, "No code of this file is in the artifacts.")
@@ -88,8 +88,10 @@ impl Witness<'_> {
             return Ok(ran);
         }
         let is_launched = ran.uptake == Uptake::Launched;
+        // Marking other files rebuilds them, which would carry in a header that the build overlooks.
+        let files = self.baselines.executor(self.place).files().filter(|_| ran.uptake > Uptake::Unopened);
         for depth in [Depth::Line, Depth::File] {
-            let Some(laid) = self.lay(self.job.source, depth)? else { break };
+            let Some(laid) = self.lay(self.job.source, depth, files.as_deref())? else { break };
             if is_launched && !laid.wire.marks_lines {
                 return Ok(ran);
             }
@@ -118,10 +120,12 @@ impl Witness<'_> {
         Ok(if ran.uptake >= Uptake::Opened { noting(ran, ONLY_OPENED) } else { unused(ran, false) })
     }
 
-    fn lay(&self, source: &Patched, depth: Depth) -> Result<Option<Laid>> {
-        let scratch = self.baselines.executor(self.place).marks_folder();
+    fn lay(&self, source: &Patched, depth: Depth, files: Option<&[InnerPath]>) -> Result<Option<Laid>> {
+        let executor = self.baselines.executor(self.place);
+        let (scratch, project) =
+            (executor.marks_folder(), files.map(|files| Includes { source: executor.source(), files }));
         let marks = tempfile::tempdir_in(&scratch).with_context(|| format!("cannot write to {}", scratch.display()))?;
-        Ok(Tripwire::new(source, depth, marks.path()).map(|wire| Laid { wire, _marks: marks }))
+        Ok(Tripwire::new(source, depth, marks.path(), project.as_ref()).map(|wire| Laid { wire, _marks: marks }))
     }
 
     /// Runs a tripwire, and again if it fails without tripping, since that may have had another cause.

@@ -155,6 +155,11 @@ impl ProjectCopy {
         self.save()
     }
 
+    /// Links are left out, since what they lead to is listed by its own name.
+    pub fn files(&self) -> Vec<InnerPath> {
+        self.sources.files().filter_map(|path| InnerPath::new(path.to_str()?).ok()).collect()
+    }
+
     pub fn digests(&self) -> Digests {
         self.sources.digests(&self.original, &self.read)
     }

@@ -95,6 +95,10 @@ impl Sources {
         self.0.keys()
     }
 
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.0.iter().filter(|(_, content)| matches!(content, Content::File { .. })).map(|(path, _)| path)
+    }
+
     /// What is new, gone, or other than it was.
     pub fn changed_since(&self, earlier: &Self) -> BTreeSet<PathBuf> {
         let differs = |path: &&PathBuf| match (self.0.get(*path), earlier.0.get(*path)) {

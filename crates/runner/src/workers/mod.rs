@@ -10,7 +10,7 @@ use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use exl3_mutants::{GateSpec, Manifest, Patched, SourceFiles};
+use exl3_mutants::{GateSpec, InnerPath, Manifest, Patched, SourceFiles};
 use exl3_record::layout::TENSORS;
 use exl3_record::{Baseline, Status};
 
@@ -133,6 +133,11 @@ fn write(file: &Path, bytes: &[u8]) -> Result<()> {
 impl Executor for Workers<'_> {
     fn source(&self) -> &dyn SourceFiles {
         self.built_in
+    }
+
+    /// A worker hashes the kernels that it launches, which shows that a constant was used.
+    fn files(&self) -> Option<Vec<InnerPath>> {
+        None
     }
 
     fn digests(&self) -> Digests {
