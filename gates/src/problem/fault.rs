@@ -25,6 +25,16 @@ impl<'a> Fault<'a> {
         Self { about: about.into(), factor: None, compare: Box::new(compare) }
     }
 
+    /// A value passed its type's range. No tolerance applies to that, so NaN and infinity must be in the same places.
+    pub fn of_overflow(about: &str, actual: &'a Rows, formula: impl Fn(Arithmetic) -> Rows + Send + Sync + 'a) -> Self {
+        let finite = |rows: &Rows| Vec::from_iter(rows.values().iter().map(|value| value.is_finite()));
+        let compare = move |arithmetic| {
+            let is_alike = finite(actual).contains(&false) && finite(actual) == finite(&formula(arithmetic));
+            Vec::from_iter(is_alike.then(|| Measurement::green("overflow")))
+        };
+        Self { about: about.into(), factor: None, compare: Box::new(compare) }
+    }
+
     /// The subject used another formula.
     pub fn of_formula(
         about: impl Into<String>,

@@ -1,11 +1,14 @@
 //! Known ways to get a linear layer wrong. The expert block has them too.
 
 use exl3_checkpoint::{Exl3, Linear, Marker, Matrix};
-use exl3_oracle::{Rounding, Rows, exl3, linear};
+use exl3_oracle::{Precision, Rounding, Rows, exl3, linear};
 
 use super::problem::Product;
 use crate::operations::layers::codebook_name;
 use crate::problem::{Arithmetic, Fault};
+
+/// Kernels give a scale to each of their split-K slices, or to a whole row.
+const LONGEST_INT8_RUN: usize = 1152;
 
 pub fn of<'a>(product: &'a Product, actual: &'a [Rows]) -> Vec<Fault<'a>> {
     let fault = |(about, steps): (String, Steps)| {
@@ -13,7 +16,13 @@ pub fn of<'a>(product: &'a Product, actual: &'a [Rows]) -> Vec<Fault<'a>> {
             vec![arithmetic.outputs.rows(steps.apply(&product.layer, &product.x, arithmetic.rounding()))]
         })
     };
-    Steps::wrong_for(&[&product.layer]).into_iter().map(fault).collect()
+    let narrow = Steps { stored_product: Precision::Fp16, ..Steps::RIGHT };
+    let overflow = Fault::of_overflow(
+        "the product is kept in fp16 before the output's transform, and overflows",
+        &actual[0],
+        move |arithmetic| narrow.apply(&product.layer, &product.x, arithmetic.rounding()),
+    );
+    Steps::wrong_for(&[&product.layer]).into_iter().map(fault).chain([overflow]).collect()
 }
 
 /// How often a subject takes each step of `((((x ⊙ suh)·H)·T)·H) ⊙ svh + bias`, and in what way.
@@ -25,14 +34,24 @@ pub struct Steps {
     int8_run: Option<usize>,
     /// In place of the layer's own.
     codebook: Option<Option<Marker>>,
+    /// Of `x·T`, as it waits for the output's transform.
+    stored_product: Precision,
     output_hadamard: bool,
     svh: i32,
     bias: usize,
 }
 
 impl Steps {
-    pub const RIGHT: Self =
-        Self { suh: 1, input_hadamard: true, int8_run: None, codebook: None, output_hadamard: true, svh: 1, bias: 1 };
+    pub const RIGHT: Self = Self {
+        suh: 1,
+        input_hadamard: true,
+        int8_run: None,
+        codebook: None,
+        stored_product: Precision::F64,
+        output_hadamard: true,
+        svh: 1,
+        bias: 1,
+    };
 
     /// Those that would change one of these layers.
     pub fn wrong_for(layers: &[&Linear]) -> Vec<(String, Self)> {
@@ -61,7 +80,8 @@ impl Steps {
                 "both Hadamard transforms are missing",
                 Self { input_hadamard: false, output_hadamard: false, ..right },
             );
-            for run in [usize::MAX, 512, exl3::BLOCK] {
+            let widest = layers.iter().map(|layer| layer.inputs).max().unwrap_or(0);
+            for run in (exl3::BLOCK..widest.min(LONGEST_INT8_RUN)).step_by(exl3::BLOCK).chain([widest]) {
                 add("the transformed input is rounded to int8", Self { int8_run: Some(run), ..right });
             }
         }
@@ -94,6 +114,7 @@ impl Steps {
         });
         let read = Exl3 { marker: self.codebook.unwrap_or(stored.marker), ..stored.clone() };
         linear::inner_product(&read, &transformed, rounding.sums).map_rows(|_, row| {
+            self.stored_product.apply(row);
             if self.output_hadamard {
                 exl3::hadamard(row);
             }
