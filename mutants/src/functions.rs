@@ -1,10 +1,22 @@
-//! The functions that a file of C, C++ or CUDA defines.
+//! The functions that a file defines.
 
 use std::ops::RangeInclusive;
 
+use exl3_record::FunctionLines;
 use tree_sitter::Node;
 
-use crate::auto::syntax::{Syntax, descendants, parse, plain_code};
+use crate::auto::syntax::{Syntax, descendants, parse, plain_code, plain_name_node};
+use crate::{InnerPath, tripwire};
+
+/// Outermost first. There are none in a file of an unknown language.
+pub fn function_lines(file: &InnerPath, text: &[u8]) -> Vec<FunctionLines> {
+    let lines = |node: Node<'_>| FunctionLines {
+        name: String::from_utf8_lossy(&text[plain_name_node(node).byte_range()]).into(),
+        line: node.start_position().row + 1,
+        end_line: node.end_position().row + 1,
+    };
+    tripwire::parse_file(file, text).map(|tree| definitions(tree.root_node()).map(lines).collect()).unwrap_or_default()
+}
 
 /// The lines that changes to these lines bear on: each function that holds one. Lines count from 1. `None` is the whole
 /// file, since a change lies in code outside any function, or the file cannot be read as C++.
@@ -29,5 +41,6 @@ pub fn lines_affected(text: &[u8], changed: &[RangeInclusive<usize>]) -> Option<
 
 /// Those that have a body, outermost first.
 pub(crate) fn definitions(root: Node<'_>) -> impl Iterator<Item = Node<'_>> {
-    descendants(root).filter(|node| node.kind() == "function_definition" && node.field("body").is_some())
+    descendants(root)
+        .filter(|node| matches!(node.kind(), "function_definition" | "function_item") && node.field("body").is_some())
 }

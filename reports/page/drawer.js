@@ -17,17 +17,18 @@ function openLink() {
   const holders = [...(gatesByName.get(name) ?? []), ...(mutantsByName.get(mutant) ?? []).map((own) => own.gate)];
   const [gate] = holders.sort((a, b) => fit(b) - fit(a));
   if (name == null && mutant == null) drawer.close();
-  else if (gate && (mutant == null || fit(gate) > 1)) openFinding(gate, mutant);
+  else if (gate && (mutant == null || fit(gate) > 1)) openFinding(gate, mutant == null ? [] : [mutant]);
   else {
     const absence = h("div.callout.warn", h("p.why", `This run has no such ${mutant == null ? "gate" : "mutant"}.`));
     openDrawer({ gate: name, mutant }, "Not in this run", mutant ?? name, absence);
   }
 }
 
-function openFinding(gate, name) {
-  const mutant = gate.mutants.find((mutant) => mutant.name === name);
-  if (mutant) openMutant(mutant);
-  else openGate(gate);
+function openFinding(gate, names) {
+  const mutants = names.flatMap((name) => mutantUnder(gate, name) ?? []);
+  if (mutants.length === 0) openGate(gate);
+  else if (mutants.length === 1) openMutant(mutants[0]);
+  else openDrawer({ list: 1 }, gateTitle(gate), count(mutants.length, "mutant"), mutantList(mutants, withGate));
 }
 
 /** `link` holds the keys of its address. */
@@ -70,7 +71,7 @@ function openMutant(mutant) {
             .join(", "),
         ),
       ),
-    mutant.advice && h("p", mutant.advice),
+    mutant.advice && h("p.advice", h("b", "What to change: "), mutant.advice),
     mutant.diff && part("Change", diffView(mutant.diff), sourceLink(mutant.sites[0])),
     mutant.case &&
       part(mutant.case.status === "red" ? "The case that turned red" : "The closest case", caseView(mutant.case)),

@@ -19,6 +19,9 @@ function scrollToSection(event) {
 
 const sections = [
   ["Verdict", verdictSection()],
+  ["Diagnosis", casesToExplain.length > 0 && diagnosisSection()],
+  ["Probes", run.probes.rows.length > 0 && probesSection()],
+  ["Survivors", run.survivors.length > 0 && survivorsSection()],
   ["Gates", run.gates.length > 0 && plotSection()],
   ["Mutants", run.gates.length > 0 && gridSection()],
   ["Score", run.score && scoreSection()],

@@ -42,11 +42,12 @@ const mutantsByName = groupBy(allMutants, (mutant) => mutant.name);
 /** The same mutant under the same gate, on every device. */
 const twins = (mutant) => mutantsByName.get(mutant.name).filter((other) => other.gate.name === mutant.gate.name);
 
-for (const finding of run.findings) {
-  if (finding.label !== "differs") continue;
-  const mutant = mutantsByName.get(finding.mutant).find((mutant) => mutant.gate === run.gates[finding.gate]);
-  for (const twin of twins(mutant)) twin.differs = true;
+const mutantUnder = (gate, name) => mutantsByName.get(name)?.find((mutant) => mutant.gate === gate);
+const withGate = (mutant) => `${mutant.name} in ${gateTitle(mutant.gate)}`;
+
+for (const { label, gate, names } of run.findings) {
+  if (label === "differs") for (const twin of twins(mutantUnder(run.gates[gate], names[0]))) twin.differs = true;
 }
 
 const describe = (mutant) =>
-  `${mutant.name} in ${gateTitle(mutant.gate)}: ${mutant.outcome} ${times(mutant.ratio)}`.trim();
+  `${withGate(mutant)}: ${mutant.outcome} ${times(mutant.ratio)}`.trim();

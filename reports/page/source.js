@@ -97,7 +97,7 @@ function showSource(file, wanted) {
             { list: 1 },
             file,
             `Line ${line}`,
-            mutantList(mutants, (mutant) => `${mutant.name} in ${gateTitle(mutant.gate)}`),
+            mutantList(mutants, withGate),
           );
     return h(
       `div.line${outcome ? `.${LOOKS[outcome][0]}` : unread ? ".skipped" : ".untried"}`,

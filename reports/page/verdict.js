@@ -11,6 +11,7 @@ function verdictSection() {
   // Green alone earns no yes: a gate has to have caught something.
   const tone = answers[run.verdict] === "Green" ? "quiet" : LOOKS[run.verdict][0];
   const fact = (label, value) => value && h("div", h("dt", label), h("dd", value));
+  const commits = (run.commit ?? "unknown").split(" + ");
   const started = new Date(run.started * 1000).toJSON();
   return h(
     "section",
@@ -30,7 +31,7 @@ function verdictSection() {
       h(
         "dl.facts",
         run.devices.map((device) => fact(device.kind, [device.name, device.arch].filter(Boolean).join(", "))),
-        fact("commit", run.commit ? h("code", run.commit.replace(/([0-9a-f]{12})[0-9a-f]+/g, "$1")) : "unknown"),
+        fact(commits.length > 1 ? `${commits.length} commits merged` : "commit", commits.map(commitView)),
         run.started > 0 && started && fact("started", `${started.slice(0, 16).replace("T", " ")} UTC`),
         run.seconds > 0 && fact("took", duration(run.seconds)),
         fact("exit", `${run.exitCode} (${run.verdict})`),
@@ -38,17 +39,18 @@ function verdictSection() {
     ),
     h(
       "div.findings",
-      findingsCard(
-        "attention",
-        "Needs attention",
-        run.findings.filter((f) => !f.untested),
-        "Nothing is blind or red.",
-      ),
+      run.changes.length > 0 && changesCard(),
       findingsCard(
         "untested",
         "Did not run",
         run.findings.filter((f) => f.untested),
         "Everything selected was run.",
+      ),
+      findingsCard(
+        "attention",
+        "Needs attention",
+        run.findings.filter((f) => !f.untested),
+        "Nothing is blind or red.",
       ),
       run.regressions &&
         findingsCard(
@@ -59,6 +61,15 @@ function verdictSection() {
         ),
     ),
   );
+}
+
+function commitView(commit, index) {
+  const [, name, isDirty] = /^([^]*?)(-dirty)?$/.exec(commit);
+  return [
+    index > 0 && ", ",
+    h("code", name.replace(/([0-9a-f]{12})[0-9a-f]+/, "$1")),
+    isDirty && [" ", h("span.badge.warn", "with uncommitted edits")],
+  ];
 }
 
 function figures() {
@@ -81,10 +92,11 @@ function figures() {
 }
 
 function findingsCard(id, title, findings, allClear) {
+  const { size } = new Set(findings.flatMap((finding) => finding.names));
   return h(
     `div.card${findings.length ? "" : ".clear"}`,
     { id },
-    h("h2", title, findings.length > 0 && h("span.count", findings.length.toLocaleString("en"))),
+    h("h2", title, size > 0 && h("span.count", count(size, "mutant"))),
     findings.length ? someOf(h("ul.items"), findings, findingItem, 4) : h("p", allClear),
   );
 }
@@ -99,13 +111,12 @@ function findingItem(finding) {
         : finding.verdict;
   const label = finding.label === "differs" ? h("span.badge.differs", "≠ differs") : badge(look, finding.label);
   const subject = gate && [
-    h("b", finding.mutant ?? gateTitle(gate)),
-    finding.mutant != null && ` in ${gateTitle(gate)}`,
+    finding.names.length === 1 ? [h("b", finding.names[0]), ` in ${gateTitle(gate)}`] : h("b", gateTitle(gate)),
     !gate.counts && [" ", tag(gate.control ? "control, not in the verdict" : "left out here")],
   ];
   const content = [label, h("span", subject ?? h("b", "This run"), h("span.text", sentence(finding.text)))];
   return h(
     "li",
-    gate ? h("button.item", { onclick: () => openFinding(gate, finding.mutant) }, content) : h("div.item", content),
+    gate ? h("button.item", { onclick: () => openFinding(gate, finding.names) }, content) : h("div.item", content),
   );
 }

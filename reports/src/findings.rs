@@ -13,7 +13,8 @@ pub struct Finding<'a> {
     /// A word or two, such as "missed".
     pub label: String,
     pub gate: Option<&'a GateResult>,
-    pub mutant: Option<&'a Mutant>,
+    /// Several, if they share one cause.
+    pub mutants: Vec<&'a Mutant>,
     pub text: String,
     /// It tells of something that was not tested, rather than of a result.
     pub untested: bool,
@@ -22,16 +23,21 @@ pub struct Finding<'a> {
 impl<'a> Finding<'a> {
     fn new(verdict: Verdict, label: impl ToString, gate: Option<&'a GateResult>, text: impl Into<String>) -> Self {
         let verdict = if gate.is_none_or(GateResult::counts) { verdict } else { Verdict::Pass };
-        Self { verdict, label: label.to_string(), gate, mutant: None, text: text.into(), untested: false }
+        Self { verdict, label: label.to_string(), gate, mutants: Vec::new(), text: text.into(), untested: false }
     }
 
     fn untested(self) -> Self {
         Self { untested: true, ..self }
     }
 
+    /// Its mutant, if it has just one.
+    pub fn mutant(&self) -> Option<&'a Mutant> {
+        self.mutants.first().copied().filter(|_| self.mutants.len() == 1)
+    }
+
     /// "double-intermediate in logits-narrow".
     pub fn subject(&self, run: &Run) -> String {
-        match (self.mutant, self.gate) {
+        match (self.mutant(), self.gate) {
             (Some(mutant), Some(gate)) => format!("{} in {}", mutant.name, title(run, gate)),
             (_, Some(gate)) => title(run, gate),
             _ => "this run".into(),
@@ -98,7 +104,7 @@ impl Report {
                 &format!("{regions} of source could not be parsed for automatic mutants"),
             ));
         }
-        findings.sort_by_key(|found| (std::cmp::Reverse(found.verdict), found.mutant.map(Mutant::is_automatic)));
+        findings.sort_by_key(|found| (std::cmp::Reverse(found.verdict), found.mutant().map(Mutant::is_automatic)));
         findings
     }
 
@@ -125,7 +131,7 @@ fn of_gate(gate: &GateResult) -> Vec<Finding<'_>> {
         if mutant.outcome != Outcome::NotRun {
             let untested = mutant.verdict() == Verdict::Incomplete;
             let found = finding(mutant.verdict(), &mutant.outcome.to_string(), why);
-            findings.push(Finding { mutant: Some(mutant), untested, ..found });
+            findings.push(Finding { mutants: vec![mutant], untested, ..found });
         } else if let Some((_, mutants)) = idle.iter_mut().find(|(known, _)| *known == why) {
             mutants.push(mutant);
         } else {
@@ -133,11 +139,9 @@ fn of_gate(gate: &GateResult) -> Vec<Finding<'_>> {
         }
     }
     findings.extend(idle.into_iter().map(|(why, mutants)| {
-        let (mutant, text) = match mutants[..] {
-            [mutant] => (Some(mutant), why),
-            _ => (None, format!("{}: {why}", count(mutants.len(), "mutant"))),
-        };
-        Finding { mutant, ..finding(mutants[0].verdict(), "not-run", text).untested() }
+        let text = if mutants.len() == 1 { why } else { format!("{}: {why}", count(mutants.len(), "mutant")) };
+        let found = finding(mutants[0].verdict(), "not-run", text).untested();
+        Finding { mutants, ..found }
     }));
     findings
 }
@@ -154,7 +158,8 @@ pub fn disagreements(run: &Run) -> Vec<Finding<'_>> {
                 mutant.outcome,
                 device_label(run, other_gate).unwrap_or_default()
             );
-            findings.push(Finding { mutant: Some(mutant), ..Finding::new(Verdict::Pass, "differs", Some(gate), text) });
+            findings
+                .push(Finding { mutants: vec![mutant], ..Finding::new(Verdict::Pass, "differs", Some(gate), text) });
         }
     }
     findings
@@ -174,5 +179,5 @@ fn of_regression(Regression { gate, change }: Regression<'_>) -> Finding<'_> {
             ("newly missed", Some(mutant), format!("{} now, {was}", mutant.outcome))
         }
     };
-    Finding { mutant, ..Finding::new(Verdict::Blind, label, Some(gate), text) }
+    Finding { mutants: Vec::from_iter(mutant), ..Finding::new(Verdict::Blind, label, Some(gate), text) }
 }

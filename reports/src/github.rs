@@ -29,12 +29,12 @@ impl Report {
     pub fn annotations(&self, project: &Path) -> String {
         let failing = self.findings().into_iter().filter(|finding| finding.verdict != Verdict::Pass);
         let commands = failing.take(MAX_ANNOTATIONS).map(|finding| {
-            let place = finding.mutant.and_then(|mutant| mutant.sites.first()).map(|site| {
+            let place = finding.mutant().and_then(|mutant| mutant.sites.first()).map(|site| {
                 let file = property(&project.join(&site.file).to_string_lossy());
                 format!("file={file},line={},endLine={},", site.line, site.end_line)
             });
             let title = property(&format!("{}: {}", finding.label, finding.subject(&self.run)));
-            let command = finding.mutant.map(|mutant| &mutant.command).filter(|command| !command.is_empty());
+            let command = finding.mutant().map(|mutant| &mutant.command).filter(|command| !command.is_empty());
             let repeat = command.map(|command| format!("%0ARepeat with: {}", message(command))).unwrap_or_default();
             format!("::error {}title={title}::{}{repeat}\n", place.unwrap_or_default(), message(&finding.text))
         });

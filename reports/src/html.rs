@@ -4,8 +4,9 @@ use exl3_record::{GateResult, Mutant, Run, Verdict};
 use serde_json::{Value, json};
 
 use crate::findings::{self, Finding};
+use crate::survivors::{self, Group};
 use crate::text::{self, tail, visible};
-use crate::{Report, explain};
+use crate::{Report, explain, probes};
 
 const STYLE: &str = concat!(
     include_str!("../page/theme.css"),
@@ -23,6 +24,9 @@ const SCRIPT: &str = concat!(
     include_str!("../page/code.js"),
     include_str!("../page/drawer.js"),
     include_str!("../page/verdict.js"),
+    include_str!("../page/survivors.js"),
+    include_str!("../page/diagnosis.js"),
+    include_str!("../page/probes.js"),
     include_str!("../page/plot.js"),
     include_str!("../page/grid.js"),
     include_str!("../page/score.js"),
@@ -53,6 +57,12 @@ impl Report {
         let run = &self.run;
         let list =
             |findings: Vec<Finding>| findings.iter().map(|finding| finding_view(run, finding)).collect::<Value>();
+        let changes = survivors::best_changes(run)
+            .into_iter()
+            .map(|(text, group)| group_view(run, &group, json!({"text": text})));
+        let survivors = survivors::by_function(run)
+            .into_iter()
+            .map(|(place, group)| group_view(run, &group, json!({"file": place.file, "function": place.function})));
         json!({
             "verdict": explain::word(run.verdict()),
             "headline": explain::headline(run),
@@ -70,6 +80,9 @@ impl Report {
             "score": run.score,
             "sample": run.sample,
             "findings": list(self.findings()),
+            "changes": changes.collect::<Value>(),
+            "survivors": survivors.collect::<Value>(),
+            "probes": {"headings": probes::HEADINGS, "rows": probes::rows(run).iter().map(probe_view).collect::<Value>()},
             "regressions": self.regressions().map(list),
             "earlierCommit": self.earlier.as_ref().map(|earlier| &earlier.commit),
             "gates": run.gates.iter().map(|gate| gate_view(run, gate)).collect::<Value>(),
@@ -79,12 +92,26 @@ impl Report {
     }
 }
 
+fn position(run: &Run, gate: &GateResult) -> Option<usize> {
+    run.gates.iter().position(|other| std::ptr::eq(other, gate))
+}
+
+fn group_view(run: &Run, group: &Group, mut view: Value) -> Value {
+    view["size"] = group.size().into();
+    view["members"] = group.members.iter().map(|(gate, mutant)| json!([position(run, gate), mutant.name])).collect();
+    view
+}
+
+fn probe_view(row: &probes::Row) -> Value {
+    json!({"kernel": row.kernel, "mutants": row.probes.map(|probe| Some(&probe?.name)), "remark": row.remark()})
+}
+
 fn finding_view(run: &Run, finding: &Finding) -> Value {
     json!({
         "verdict": explain::word(finding.verdict),
         "label": finding.label,
-        "gate": finding.gate.and_then(|gate| run.gates.iter().position(|other| std::ptr::eq(other, gate))),
-        "mutant": finding.mutant.map(|mutant| &mutant.name),
+        "gate": finding.gate.and_then(|gate| position(run, gate)),
+        "names": finding.mutants.iter().map(|mutant| &mutant.name).collect::<Vec<_>>(),
         "text": finding.text,
         "untested": finding.untested,
     })

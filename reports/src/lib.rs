@@ -18,6 +18,7 @@ mod html;
 mod junit;
 mod markdown;
 mod probes;
+mod survivors;
 mod terminal;
 mod text;
 

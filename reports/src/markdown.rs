@@ -4,7 +4,7 @@ use exl3_record::{GateResult, Outcome, Tally, Verdict};
 
 use crate::findings::{self, Finding};
 use crate::text::{self, number, one_line};
-use crate::{Report, explain, probes};
+use crate::{Report, explain, probes, survivors};
 
 /// A comment on GitHub holds 65,536 characters.
 const MAX_FINDINGS: usize = 30;
@@ -37,7 +37,16 @@ impl Report {
                 probed
                     .iter()
                     .take(MAX_FINDINGS)
-                    .map(|row| format!("| {} |\n", row.each_ref().map(|cell| escape(cell)).join(" | "))),
+                    .map(|row| format!("| {} |\n", row.cells().map(|cell| escape(&cell)).join(" | "))),
+            );
+        }
+        let changes = survivors::best_changes(run);
+        if !changes.is_empty() {
+            out += "\n**What would catch the most**\n\n";
+            out.extend(
+                changes
+                    .iter()
+                    .map(|(text, group)| format!("- {}: {}\n", text::count(group.size(), "mutant"), escape(text))),
             );
         }
         let (untested, results): (Vec<_>, Vec<_>) = self.findings().into_iter().partition(|finding| finding.untested);

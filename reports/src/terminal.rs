@@ -45,7 +45,7 @@ impl Report {
             }
             out.line(&[]);
         }
-        out.table(probes::HEADINGS, &probes::rows(run));
+        out.table(probes::HEADINGS, &Vec::from_iter(probes::rows(run).iter().map(probes::Row::cells)));
         out.findings(self, "Devices disagree", &findings::disagreements(run));
         match self.regressions() {
             Some(worse) if worse.is_empty() => out.line(&[("", "Nothing got worse since the earlier run.")]),

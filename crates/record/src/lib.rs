@@ -34,7 +34,7 @@ pub use json::{ReadError, SCHEMA_VERSION, json_schema};
 pub use measurement::{Deviation, Element, Measurement, Reason, Status};
 pub use merge::{MergeError, merge};
 pub use mutant::{Mutant, Outcome, Seen, Site};
-pub use run::{Device, DeviceKind, Run, Sample, Shard, SideFile, Skipped, State};
+pub use run::{Device, DeviceKind, FunctionLines, Run, Sample, Shard, SideFile, Skipped, State};
 pub use score::{Score, Tally};
 pub use verdict::Verdict;
 

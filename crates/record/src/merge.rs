@@ -138,6 +138,7 @@ fn absorb(merged: &mut Run, run: Run, label: &str) -> Result<(), MergeError> {
     merged.started = merged.started.min(run.started);
     merged.seconds += run.seconds;
     merged.sources.extend(run.sources);
+    merged.source_functions.extend(run.source_functions);
     for skipped in run.skipped {
         if !merged.skipped.contains(&skipped) {
             merged.skipped.push(skipped);

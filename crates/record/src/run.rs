@@ -94,6 +94,14 @@ pub struct Skipped {
     pub why: String,
 }
 
+/// Where a function is defined. Lines count from 1, both ends included.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FunctionLines {
+    pub name: String,
+    pub line: usize,
+    pub end_line: usize,
+}
+
 /// A run of EXL3 Lab, or several merged. JSON has no infinity, so the largest double stands for it in figures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "run.json")]
@@ -148,6 +156,9 @@ pub struct Run {
     /// The text of the mutated files, by the names that sites use.
     #[serde(default)]
     pub sources: BTreeMap<String, String>,
+    /// The functions in those files, outer ones before those in them.
+    #[serde(default)]
+    pub source_functions: BTreeMap<String, Vec<FunctionLines>>,
 }
 
 impl Run {
@@ -175,7 +186,14 @@ impl Run {
             gates: Vec::new(),
             skipped: Vec::new(),
             sources: BTreeMap::new(),
+            source_functions: BTreeMap::new(),
         }
+    }
+
+    /// The innermost function that holds the site.
+    pub fn function_at(&self, site: &Site) -> Option<&str> {
+        let mut functions = self.source_functions.get(&site.file)?.iter();
+        functions.rfind(|it| (it.line..=it.end_line).contains(&site.line)).map(|it| it.name.as_str())
     }
 
     pub fn device_of<'a>(&'a self, gate: &'a GateResult) -> &'a Device {

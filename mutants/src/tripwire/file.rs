@@ -36,10 +36,8 @@ impl MarkedFile {
     /// Marks the statement that holds this offset. False if it lies in nothing that can be marked.
     pub fn mark(&mut self, offset: usize) -> bool {
         let Some(token) = self.token_at(offset) else { return false };
-        let mut around = std::iter::once(token).chain(token.ancestors());
-        let Some(line) = around.find_map(|node| self.language.mark_line(node, &self.text, &self.marks)) else {
-            return false;
-        };
+        let mark_at = |node| self.language.mark_line(node, &self.text, &self.marks);
+        let Some(line) = std::iter::once(token).chain(token.ancestors()).find_map(mark_at) else { return false };
         self.may_fail |= self.language.may_be_in_kernel(token, &self.text);
         if !self.lines.contains(&line) {
             self.lines.push(line);

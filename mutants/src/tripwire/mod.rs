@@ -12,10 +12,10 @@ mod uses;
 
 use std::path::Path;
 
-use tree_sitter::Node;
+use tree_sitter::{Node, Tree};
 
 use self::file::{MarkedFile, parse};
-use crate::{FileChange, Includes, Patched};
+use crate::{FileChange, Includes, InnerPath, Patched};
 
 /// A printed mark starts with these two joined. Source holds them apart, so that a quoted line is not taken for one.
 const PRINTED: [&str; 2] = ["lab-trip", "wire-"];
@@ -190,9 +190,17 @@ impl Tripwire {
     }
 }
 
+fn language_of(file: &InnerPath, text: &[u8]) -> Option<&'static dyn Language> {
+    LANGUAGES.into_iter().find(|language| language.is_language_of(file.as_str(), text))
+}
+
+pub(crate) fn parse_file(file: &InnerPath, text: &[u8]) -> Option<Tree> {
+    parse(language_of(file, text)?, text)
+}
+
 /// The file to mark, and the offsets in it of the change.
 fn changed_file(change: &FileChange, depth: Depth, marks: Marks) -> Option<(MarkedFile, Vec<usize>)> {
-    let language = LANGUAGES.into_iter().find(|it| it.is_language_of(change.file.as_str(), &change.before))?;
+    let language = language_of(&change.file, &change.before)?;
     let (text, sites) = if depth == Depth::Line { sites::of(change) } else { (&change.after[..], Vec::new()) };
     let file = MarkedFile::new(&change.file, language, text, marks)?;
     let sites = sites.iter().map(|site| site.saturating_sub(file.prefix.len())).collect();

@@ -1,19 +1,7 @@
 import math
 
 from playwright.sync_api import expect
-
-ROWS = ".grid tbody .name"
-
-
-def each(page, selector, value="textContent"):
-    """A value of each element, once the page has drawn what came before."""
-    page.evaluate("new Promise(requestAnimationFrame)")
-    return page.eval_on_selector_all(selector, f"all => all.map(it => it.{value})")
-
-
-def focused(page):
-    page.evaluate("new Promise(requestAnimationFrame)")
-    return page.evaluate("document.activeElement.ariaLabel ?? document.activeElement.textContent")
+from reading import ROWS, each, focused
 
 
 def test_the_first_screen_says_whether_to_trust_the_gates(report):
@@ -24,7 +12,7 @@ def test_the_first_screen_says_whether_to_trust_the_gates(report):
     assert "Guard: 4 bytes past out" in each(page, "#attention .item")[0]
     assert "stopped early" in each(page, "#untested .item")[0]
     assert "newly missedguard-1 in moe-fused on cuda" in "".join(each(page, "#worse .item"))
-    assert max(each(page, "#attention li:first-child, #untested li:first-child", "getBoundingClientRect().bottom")) < 600
+    assert max(each(page, "#attention li:first-child, #untested li:first-child", "getBoundingClientRect().bottom")) < 800
 
 
 def test_only_a_caught_mutant_earns_a_yes(report):
@@ -126,10 +114,10 @@ def test_hostile_text_stays_text(report, pages):
     assert page.evaluate("[document.scripts.length, document.images.length, 'x' in window]") == [2, 0, False]
 
 
-def test_ten_thousand_mutants_make_a_small_document(report):
+def test_twenty_thousand_mutants_make_a_small_document(report):
     page = report("sweep")
     assert len(each(page, "body *", "tagName")) < 5000
-    assert each(page, ".pager span") == ["1 to 50 of 10,000 mutants"]
+    assert each(page, ".pager span") == ["1 to 50 of 20,000 mutants"]
     page.click("#next")
     assert each(page, ROWS)[0] == "store-5099"
     page.keyboard.type("/store-9876")

@@ -1,6 +1,9 @@
 //! Records to render.
 
+use std::io::read_to_string;
+
 use exl3_record::*;
+use flate2::read::GzDecoder;
 
 pub const HOSTILE: &str =
     "</script><!--<script>x=1</script><img src=x onerror=\"x=1\">'`&amp;]]>|\x1b[2J\0\u{202e}\n::stop::";
@@ -61,7 +64,7 @@ pub fn hostile() -> Run {
     }
 }
 
-/// Ten gates with 1,000 automatic mutants each, of which one in a hundred is missed.
+/// Twenty gates with 1,000 automatic mutants each, of which one in a hundred is missed.
 pub fn sweep() -> Run {
     let mut run = main_job();
     let gate = run.gates.remove(0);
@@ -79,5 +82,68 @@ pub fn sweep() -> Run {
         mutants: (index * 1000..(index + 1) * 1000).map(mutant).collect(),
         ..gate.clone()
     };
-    Run { gates: (0..10).map(with_mutants).collect(), ..run }
+    Run { gates: (0..20).map(with_mutants).collect(), ..run }
+}
+
+/// The cpu device merged with an H100, as the first release wrote it.
+pub fn released() -> Run {
+    let packed = include_bytes!("../../../fixtures/released/run.json.gz");
+    Run::from_json(&read_to_string(GzDecoder::new(&packed[..])).unwrap()).unwrap()
+}
+
+/// A test that prints an error of 1e-6, and lets ten mutants past for four reasons.
+pub fn survivors() -> Run {
+    let printing = |error| Measurement::green("test").with_metric(Deviation::new(error, 1e-2));
+    let mut mutants = Vec::new();
+    for (name, line, errors) in [
+        ("scale", 7, &[Some(1e-4), Some(1e-3), Some(4e-3)][..]),
+        ("nan", 7, &[Some(f64::NAN); 2]),
+        ("buried", 5, &[Some(1.1e-6)]),
+        ("idle", 9, &[None; 4]),
+    ] {
+        for (index, error) in errors.iter().enumerate() {
+            let sites = vec![Site { file: "moe.cu".into(), line, end_line: line }];
+            let mut mutant = Mutant { sites, ..Mutant::new(format!("{name}-{index}")) };
+            mutant.judge(Status::Green, error.map_or(Seen::Unreached, |error| Seen::Ran(printing(error).into())));
+            mutants.push(mutant);
+        }
+    }
+    let baseline = Baseline::from_cases(vec![printing(1e-6)]);
+    let function = |name: &str, line, end_line| FunctionLines { name: name.into(), line, end_line };
+    Run {
+        commit: Some("0123abc + 4567def-dirty".into()),
+        gates: vec![GateResult { baseline, mutants, ..GateResult::new("logits", Scope::Gate) }],
+        source_functions: [("moe.cu".into(), vec![function("fused", 2, 8), function("tail", 9, 9)])].into(),
+        ..main_job()
+    }
+}
+
+pub fn probed() -> Run {
+    let probe =
+        |(name, outcome)| Mutant { operator: Some("probe".into()), outcome, ..Mutant::new(format!("moe.cu:{name}")) };
+    let mut run = main_job();
+    let missed = ["fused:probe:double", "tail:probe:double", "tail:probe:nan"].map(|name| (name, Outcome::Missed));
+    run.gates[0].mutants = missed.into_iter().chain([("fused:probe:nan", Outcome::Caught)]).map(probe).collect();
+    run
+}
+
+/// Someone's outputs, with the last block of the last row wrong in three cases.
+pub fn judged() -> Run {
+    let red = |name, diagnosis: Option<&str>| Measurement {
+        diagnosis: diagnosis.map(Into::into),
+        heat_map: Some(HeatMap::new(2, 2, |row, column| (50 * row * column) as f64)),
+        ..Measurement::compared(name, Deviation::new(50.0, 1.0), None)
+    };
+    let clamp = Some("the clamp is missing");
+    let cases = vec![
+        Measurement::declined("biased", "no bias"),
+        red("tail", None),
+        red("a", clamp),
+        red("b", clamp),
+        Measurement::green("c"),
+    ];
+    Run {
+        gates: vec![GateResult { baseline: Baseline::from_cases(cases), ..GateResult::new("moe-fused", Scope::Gate) }],
+        ..main_job()
+    }
 }

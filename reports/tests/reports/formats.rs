@@ -87,5 +87,5 @@ fn a_sweep_still_fits_a_pull_request_and_a_job_log() {
     assert!(report.markdown().len() < 65_536);
     assert_eq!(report.annotations(Path::new("")).lines().count(), 10);
     let terminal = report.terminal(false);
-    assert_eq!((terminal.matches("✗ missed").count(), terminal.matches("✓ caught").count()), (100, 0));
+    assert_eq!((terminal.matches("✗ missed").count(), terminal.matches("✓ caught").count()), (200, 0));
 }

@@ -21,6 +21,10 @@ fn the_page_works_in_a_browser() {
         ("killed", Report::new(Run { state: State::Running, gates: vec![], ..main_job() })),
         ("caught-and-missed", Report::new(Run { gates: [main_job().gates, blind().gates].concat(), ..main_job() })),
         ("sample", Report::new(Run { sample: Some(Sample { taken: 1, of: 200 }), ..main_job() })),
+        ("released", Report::new(released())),
+        ("survivors", Report::new(survivors())),
+        ("probed", Report::new(probed())),
+        ("judged", Report::new(judged())),
         ("hostile", Report::new(hostile())),
         ("sweep", Report::new(sweep())),
     ] {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail};
-use exl3_mutants::{DOUBLING, FileChange, GateSpec, Hazard, Patched, Stale};
+use exl3_mutants::{DOUBLING, FileChange, GateSpec, Hazard, Patched, Stale, function_lines};
 use exl3_record::{Baseline, DeviceKind, Mutant, Run, Scope, Seen, Site, Status};
 
 use crate::executor::Executor;
@@ -57,6 +57,9 @@ impl Outline {
                 run.sources
                     .entry(change.file.to_string())
                     .or_insert_with(|| String::from_utf8_lossy(&change.before).into());
+                run.source_functions
+                    .entry(change.file.to_string())
+                    .or_insert_with(|| function_lines(&change.file, &change.before));
             }
             let left_out = why_left_out(planned, options, executor).map(str::to_owned);
             runnable.extend((patched.is_ok() && left_out.is_none()).then_some(planned));
