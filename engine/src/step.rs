@@ -3,6 +3,10 @@
 use bytemuck::{Pod, Zeroable};
 use exl3_device::Ptr;
 
+/// A pass of up to this many rows cuts every sum as it would for one row, so a row's bits do not depend on the others.
+/// That is what makes drafting lossless.
+pub const ROUND_ROWS: usize = 64;
+
 /// `Row` of `rows.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]

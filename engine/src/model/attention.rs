@@ -104,7 +104,8 @@ impl Attention {
         if let (Some(indexer), Some(compressors), Some(index_keys)) = (self.indexer, &self.compressors, index_keys) {
             let index_queries = queries.view().from_column(self.attend.heads() * HEAD_WIDTH);
             let head_weights = compressor_inputs.from_column(compressors.vector_width());
-            chosen = indexer.forward(context, step, index_queries, head_weights, index_keys)?;
+            // An overflow spoils the row's first query, and so its logits.
+            chosen = indexer.forward(context, step, index_queries, head_weights, index_keys, queries.view())?;
         }
 
         let window = cache.window(keys.view());

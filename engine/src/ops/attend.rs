@@ -9,7 +9,7 @@ use super::rope::Rope;
 use crate::Result;
 use crate::cache::{Pool, Recent};
 use crate::context::{Context, Scratch, Shape, View};
-use crate::step::{Row, Step};
+use crate::step::{ROUND_ROWS, Row, Step};
 
 pub const HEAD_WIDTH: usize = 512;
 const KEY_TILE: usize = 32;
@@ -105,8 +105,13 @@ impl Attend {
         let blocks_per_row = block.in_row(heads);
         let visible = keys.pool.map_or(0, |pool| pool.entries_at(step.horizon));
         let most_keys = self.window_size.min(step.horizon) + keys.chosen.map_or(visible, |chosen| chosen.pitch);
-        let idle = multiprocessors / (step.count * blocks_per_row);
-        let splits = idle.clamp(1, most_keys.div_ceil(KEY_TILE).min(MOST_SPLITS));
+        let most_tiles = most_keys.div_ceil(KEY_TILE);
+        let splits = if step.count <= ROUND_ROWS {
+            // A row takes as many of these as it has tiles. Even one tile is merged, as it would be beside a longer row.
+            (multiprocessors / (2 * Block::Narrow.in_row(heads))).clamp(1, most_tiles.clamp(2, MOST_SPLITS))
+        } else {
+            (multiprocessors / (step.count * blocks_per_row)).clamp(1, most_tiles.min(MOST_SPLITS))
+        };
 
         let output = context.scratch(step.count, heads * HEAD_WIDTH)?;
         let parts = if splits > 1 { step.count * heads * splits } else { 0 };

@@ -8,6 +8,7 @@ use half::f16;
 use crate::Result;
 use crate::context::{Context, Scratch, Shape};
 use crate::observer::Stage;
+use crate::step::ROUND_ROWS;
 
 pub const STREAMS: usize = 4;
 const MIXES: usize = 24;
@@ -131,7 +132,7 @@ impl HyperConnection {
             norm_epsilon: self.norm_epsilon,
             mix_epsilon: self.mix_epsilon,
         };
-        let most_threads = if count < context.tuning.multiprocessors { 1024 } else { 256 };
+        let most_threads = if count <= ROUND_ROWS { 1024 } else { 256 };
         let shape =
             Shape::new(count, if self.is_head { 1 } else { 2 }, (hidden / 4).next_multiple_of(32).min(most_threads));
         context.launch(&kernel("hyper_collapse"), shape.with_shared(hidden * size_of::<f32>()), &args)?;

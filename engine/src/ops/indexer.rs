@@ -63,10 +63,11 @@ struct TopKArgs {
     scores: Ptr<f32>,
     peaks: Ptr<u32>,
     chosen: Ptr<u32>,
+    alarms: Ptr<f16>,
     tile_pitch: u32,
     top_k: u32,
     ratio: u32,
-    unused: u32,
+    alarm_pitch: u32,
 }
 
 /// Only rows with more than top-k entries are sure to be written, and only as far as their last tile.
@@ -97,6 +98,8 @@ pub(crate) fn top_k_kernel() -> Kernel {
 
 impl Indexer {
     /// Each row's entries, as (rows, top-k); or `None` if no row can have more than top-k, so that all count.
+    ///
+    /// Ids cannot show an overflow. So where a score is not finite, the row's first value in `alarms` becomes NaN.
     pub fn forward(
         &self,
         context: &Context,
@@ -104,6 +107,7 @@ impl Indexer {
         queries: View<f16>,
         weights: View<f32>,
         keys: Pool,
+        alarms: View<f16>,
     ) -> Result<Option<Scratch<u32>>> {
         let entries = keys.entries_at(step.horizon);
         if entries <= self.top_k {
@@ -115,7 +119,7 @@ impl Indexer {
             let part = Step { rows: step.rows.add(first), count: batch.min(step.count - first), ..*step };
             let (queries, weights) = (queries.from_row(first), weights.from_row(first));
             let scores = self.scan(context, &part, Block::for_step(step), queries, weights, keys)?;
-            self.select(context, &part, &scores, keys, chosen.view().from_row(first).start)?;
+            self.select(context, &part, &scores, keys, chosen.view().from_row(first).start, alarms.from_row(first))?;
         }
         context.show(Stage::Chosen, &chosen)?;
         Ok(Some(chosen))
@@ -158,7 +162,7 @@ impl Indexer {
             row_count: step.count as u32,
             heads: self.heads as u32,
             top_k: self.top_k as u32,
-            gain: ((INDEX_WIDTH * self.heads) as f32).sqrt().recip(),
+            gain: 0.5 * ((INDEX_WIDTH * self.heads) as f32).sqrt().recip(),
             unused: 0,
         };
         let shape = Shape::new(blocks, shares, SCORE_THREADS).with_shared(SCORE_SHARED_BYTES);
@@ -166,17 +170,26 @@ impl Indexer {
         Ok(Scores { values, peaks })
     }
 
-    fn select(&self, context: &Context, step: &Step, scores: &Scores, keys: Pool, chosen: Ptr<u32>) -> Result<()> {
+    fn select(
+        &self,
+        context: &Context,
+        step: &Step,
+        scores: &Scores,
+        keys: Pool,
+        chosen: Ptr<u32>,
+        alarms: View<f16>,
+    ) -> Result<()> {
         let tiles = scores.peaks.view().pitch;
         let args = TopKArgs {
             rows: step.rows,
             scores: scores.values.ptr(),
             peaks: scores.peaks.ptr(),
             chosen,
+            alarms: alarms.start,
             tile_pitch: tiles as u32,
             top_k: self.top_k as u32,
             ratio: keys.ratio(),
-            unused: 0,
+            alarm_pitch: alarms.pitch as u32,
         };
         let most_keys = tiles.max(tiles.min(self.top_k) * SCORE_TILE);
         let threads = most_keys.div_ceil(4).next_multiple_of(32).min(1024);

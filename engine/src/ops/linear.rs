@@ -9,6 +9,7 @@ use super::Activation;
 use super::tile::Tile;
 use crate::context::{ARRIVAL_COUNTERS, Context, Scratch, Shape, View};
 use crate::matrix::{Descriptor, Format, GROUP, Matrices, Stored};
+use crate::step::ROUND_ROWS;
 use crate::{Error, Result};
 
 #[repr(C)]
@@ -117,7 +118,11 @@ impl Linears {
         let input = transformed.as_ref().map_or(input, Scratch::view);
 
         let (panels, row_tiles) = (self.panels.len(), rows.div_ceil(tile.rows()));
-        let splits = tile.splits(panels * row_tiles, self.groups, &context.tuning);
+        let splits = if rows <= ROUND_ROWS {
+            Tile::round_splits(panels, self.groups, &context.tuning)
+        } else {
+            tile.splits(panels * row_tiles, self.groups, &context.tuning)
+        };
         let partials = (splits > 1).then(|| context.scratch::<f32>(splits * rows, panels * GROUP)).transpose()?;
         let output = context.scratch::<T>(rows, self.outputs)?;
         let args = LinearArgs {

@@ -45,6 +45,11 @@ impl Tile {
         Kernel::new(file, format!("{function}<{input}, {formats}>"))
     }
 
+    /// The splits of every pass of up to `ROUND_ROWS` rows, whatever its tile. One row makes `tiles` blocks of each.
+    pub fn round_splits(tiles: usize, groups: usize, tuning: &Tuning) -> usize {
+        Self::Resident(Self::RESIDENT_ROWS).splits(tiles, groups, tuning)
+    }
+
     /// Into how many shares to cut `groups`, so that `tiles` blocks of each fill the card evenly.
     pub fn splits(self, tiles: usize, groups: usize, tuning: &Tuning) -> usize {
         // In units of one block's time for one group. A multiprocessor is no quicker with fewer blocks than fill it.

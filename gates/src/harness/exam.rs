@@ -148,6 +148,12 @@ impl Exam {
         require(bits(&work()?) == bits(first), Reason::Race, || "a second run gave other bits".to_owned())
     }
 
+    /// Requires a row to have had the same bits among others as it has alone.
+    pub fn same_alone(&mut self, among_others: &[f64], alone: &Rows) -> Result<()> {
+        let is_same = among_others.iter().map(|it| it.to_bits()).eq(alone.values().iter().map(|it| it.to_bits()));
+        require(is_same, Reason::Numeric, || "a row has other bits alone than among the others".to_owned())
+    }
+
     /// Names an input, to be saved if the case is red.
     pub fn keep(&mut self, label: &str, values: &Rows) {
         if self.setup.save_red.is_some() {

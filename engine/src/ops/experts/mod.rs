@@ -11,13 +11,14 @@ use exl3_device::{Device, Ptr};
 use half::f16;
 
 use self::args::{ActivateArgs, CombineArgs, GatherArgs, GemmArgs, dispatch_kernel};
-use self::plan::Dispatch;
+use self::plan::{Dispatch, most_jobs};
 use self::units::Units;
 use super::tile::Tile;
 use crate::Result;
 use crate::context::{ARRIVAL_COUNTERS, Context, Scratch, Shape, View};
 use crate::matrix::GROUP;
 use crate::observer::Stage;
+use crate::step::ROUND_ROWS;
 
 const COMBINE_WARPS: usize = 8;
 
@@ -145,10 +146,20 @@ impl Experts {
     /// Both arms write one buffer, so they split alike. Only the per-expert arm counts arrivals.
     fn splits(&self, context: &Context, plan: &Dispatch, panels: usize, groups: usize) -> usize {
         let (first, last) = (&plan.schedules[0], &plan.schedules[plan.schedules.len() - 1]);
-        if last.arm == args::Arm::PerExpert && panels * last.most_jobs > ARRIVAL_COUNTERS {
-            return 1;
+        let is_round = plan.tokens <= ROUND_ROWS;
+        // Of the longest round, so that every round decides alike.
+        let most_jobs = if is_round {
+            most_jobs(last.tile, self.units.count, ROUND_ROWS * plan.slots_per_token)
+        } else {
+            last.most_jobs
+        };
+        if last.arm == args::Arm::PerExpert && panels * most_jobs > ARRIVAL_COUNTERS {
+            1
+        } else if is_round {
+            Tile::round_splits(panels * plan.slots_per_token, groups, &context.tuning)
+        } else {
+            first.tile.splits(panels * first.most_jobs, groups, &context.tuning)
         }
-        first.tile.splits(panels * first.most_jobs, groups, &context.tuning)
     }
 
     fn activate(&self, context: &Context, plan: &Dispatch, gate_up: Products) -> Result<Scratch<f16>> {

@@ -8,6 +8,7 @@ use crate::Result;
 use crate::context::{Context, Scratch, Shape};
 use crate::ops::ptr_or_null;
 use crate::ops::tile::Tile;
+use crate::step::ROUND_ROWS;
 
 /// An arm that may have work.
 pub struct Schedule {
@@ -35,6 +36,11 @@ fn fused_tile(tokens: usize, top_k: usize, experts: usize) -> Tile {
     Tile::streamed(((mean + 0.75 * mean.sqrt()) as usize).min(tokens))
 }
 
+/// Each unit may leave one tile unfilled.
+pub fn most_jobs(tile: Tile, units: usize, slots: usize) -> usize {
+    slots.min(units + slots / tile.rows())
+}
+
 impl Dispatch {
     pub fn launch(
         context: &Context,
@@ -45,10 +51,14 @@ impl Dispatch {
         weights: Ptr<f32>,
     ) -> Result<Self> {
         let slots_per_token = top_k * units.ranks + usize::from(units.has_shared);
-        let (slot_count, fused_rows) = (tokens * slots_per_token, context.tuning.fused_rows);
+        let (slot_count, mut fused_rows) = (tokens * slots_per_token, context.tuning.fused_rows);
+        // In a round, a token's arm does not depend on where the others go.
+        if tokens <= ROUND_ROWS && fused_rows > 0 {
+            fused_rows = slot_count;
+        }
         let mut schedules = Vec::new();
         let mut schedule = |arm: Arm, tile: Tile, most_units: usize| {
-            let most_jobs = slot_count.min(most_units + slot_count / tile.rows());
+            let most_jobs = most_jobs(tile, most_units, slot_count);
             context.scratch(most_jobs, RECORD_WORDS).map(|jobs| schedules.push(Schedule { arm, tile, most_jobs, jobs }))
         };
         if fused_rows > 0 {

@@ -27,6 +27,7 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let split = |name: &str, scenario: Scenario, spans: &[Span]| case(name, scenario, spans).launching([NARROW, MERGE]);
     let wide = |name: &str, scenario: Scenario, spans: &[Span]| case(name, scenario, spans).launching([WIDE]);
     let top = |top_k, scenario| Scenario { top_k: Some(top_k), ..scenario };
+    let round = [(1, 254..260), (0, 3..5)];
     let mut cases = vec![
         case("window-edge", WINDOW, &[(1, 0..2), (0, 6..10), (2, FAR - 1..FAR + 1)]),
         case("step-longer-than-window", Scenario { window: 3, poison: Poison::Large, ..WINDOW }, &[(3, 10..16)]),
@@ -51,6 +52,8 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
             Scenario { heads: 41, window: 128, ratio: 128, multiprocessors: 18, poison: Poison::Large, ..POOL },
             &[(0, 126..128), (1, 383..384)],
         ),
+        wide("57-heads-split", Scenario { heads: 57, multiprocessors: 16, ..POOL }, &round).launching([MERGE]),
+        split("65-rows", Scenario { heads: 1, ..SPLIT }, &[(1, 3..68)]),
         case("260-rows", Scenario { heads: 1, ..WINDOW }, &[(1, 3..263)]),
         split("31-splits-of-scores-near-100000", Scenario { level: 1e5, is_flat: true, ..SPLIT }, &[(1, 3847..3848)])
             .engine_only(),
@@ -58,10 +61,10 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     cases.extend(at_the_limits());
     if setup.full_size {
         let flash = Scenario { heads: 64, window: 128, ..SPLIT };
-        let (decode, prefill) = ([(1, FAR - 1..FAR), (0, 4096..4097)], [(1, FAR - 34..FAR)]);
+        let (decode, round) = ([(1, FAR - 1..FAR), (0, 4096..4097)], [(1, FAR - 34..FAR)]);
         for (kind, scenario) in [("ratio-4", top(512, flash)), ("ratio-128", Scenario { ratio: 128, ..flash })] {
             cases.push(split(&format!("v4-flash-{kind}-decode"), scenario, &decode).gpu_only());
-            cases.push(case(&format!("v4-flash-{kind}-prefill"), scenario, &prefill).gpu_only());
+            cases.push(case(&format!("v4-flash-{kind}-round"), scenario, &round).gpu_only());
             cases.push(wide(&format!("v4-flash-{kind}-wide-prefill"), scenario, &[(1, FAR - 66..FAR)]).gpu_only());
         }
     }

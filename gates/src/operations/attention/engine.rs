@@ -4,6 +4,7 @@ use exl3_checkpoint::Config;
 use exl3_engine::context::View;
 use exl3_engine::ops::attend::{Attend, HEAD_WIDTH, Keys};
 use exl3_engine::ops::rope::Rope;
+use exl3_engine::step::{ROUND_ROWS, Row};
 use exl3_oracle::Rows;
 use half::f16;
 
@@ -59,7 +60,13 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], drawn: &[Dra
 
     let answer = |arithmetic| stacked(width, problems().map(|problem| problem.y(arithmetic)));
     let expected = exam.expect_in("heads", Arithmetic::ENGINE, answer);
-    exam.compare("heads", &Rows::widen(width, &actual), &expected);
+    let actual = Rows::widen(width, &actual);
+    exam.compare("heads", &actual, &expected);
+    if (2..=ROUND_ROWS).contains(&actual.count()) {
+        let first = Batch::of_rows(&device, vec![Row { after: 0, ..batch.rows[0] }])?;
+        let alone = operation.forward(&context, &first.step(), &rope, queries.view(), keys)?.read()?;
+        exam.same_alone(actual.row(0), &Rows::widen(width, &alone))?;
+    }
     Ok(())
 }
 

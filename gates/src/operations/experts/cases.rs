@@ -41,7 +41,7 @@ fn few_rows() -> Vec<Scenario> {
         Scenario::new("idle-experts-and-a-repeated-id", &[0, 4, 0, 2, 0], 2, Resident),
         Scenario { hidden: 256, shared: shared(128), ..one_token("one-token") },
         Scenario { hidden: 198, intermediate: 139, ..resident("padded-widths") },
-        Scenario { ranks: Ranks::Joined(2), ..resident("ranks-that-join") },
+        Scenario { ranks: Ranks::Joined(2), splitting: SPLIT, ..resident("ranks-that-join") },
         Scenario { ranks: Ranks::Apart(2), shared: shared(128), ..one_token("ranks-that-do-not-join") },
         Scenario { hidden: 256, shared: shared(384), splitting: SPLIT, ..resident("wide-shared-expert") },
         Scenario { intermediate: 384, shared: shared(256), splitting: SPLIT, ..resident("narrow-shared-expert") },
@@ -68,10 +68,15 @@ pub(super) fn one_gate_only() -> Vec<Scenario> {
             shared: Some((256, Format::Fp8)),
             ..Scenario::new("mixed-formats-and-fp8-shared-expert", &[3, 4, 5], 2, Streamed(8))
         },
-        Scenario { biased: true, intermediate: 139, ..Scenario::new("bias", &[2, 1, 2, 3], 2, Resident) },
+        Scenario {
+            biased: true,
+            intermediate: 139,
+            splitting: SPLIT,
+            ..Scenario::new("bias", &[2, 1, 2, 3], 2, Resident)
+        },
         // With the other padded cases, these end at each place in a lane's four columns.
-        Scenario { intermediate: 137, ..Scenario::new("137-wide", &[2, 1], 1, Resident) },
-        Scenario { intermediate: 140, ..Scenario::new("140-wide", &[2, 1], 1, Resident) },
+        Scenario { intermediate: 137, splitting: SPLIT, ..Scenario::new("137-wide", &[2, 1], 1, Resident) },
+        Scenario { intermediate: 140, splitting: SPLIT, ..Scenario::new("140-wide", &[2, 1], 1, Resident) },
         // One more than the planning block has threads.
         Scenario { shared: Some((128, MCG_3)), ..Scenario::new("1025-units", &first_and_last_of_1024, 2, Resident) },
     ]
@@ -111,7 +116,7 @@ fn many_rows() -> Vec<Scenario> {
     let both_ways = |name: &str, loads: &[usize], top_k, rows| {
         let plain = Scenario::new(name, loads, top_k, Streamed(rows));
         let split = Scenario { name: format!("{name}-split"), hidden: 256, splitting: SPLIT, ..plain.clone() };
-        [Scenario { intermediate: 256, ..plain }, split]
+        [Scenario { hidden: 256, intermediate: 256, ..plain }, split]
     };
     let mut scenarios = Vec::from(both_ways("tile-16", &[17, 16, 1, 6], 2, 16));
     scenarios.extend(both_ways("tile-64", &[65, 0, 15], 2, 64));

@@ -6,6 +6,7 @@ use exl3_checkpoint::{Mlp, Moe};
 use exl3_device::Kernel;
 use exl3_engine::observer::{Observation, Stage, Values};
 use exl3_engine::ops::experts::Experts;
+use exl3_engine::step::ROUND_ROWS;
 use exl3_oracle::Rows;
 use exl3_record::Reason;
 
@@ -141,6 +142,11 @@ impl Loaded {
             // With no observer the host never waits, so each launch overlaps the one before.
             let context = context.observed_by(None);
             exam.repeats(&y, || Ok(Rows::widen(y.width(), &forward(&context)?.read()?)))?;
+            if (2..=ROUND_ROWS).contains(&y.count()) {
+                let alone = self.experts.forward(&context, x.ptr(), 1, ids.ptr(), weights.ptr())?;
+                exam.same_alone(y.row(0), &Rows::widen(y.width(), &alone.read()?))?;
+                exam.take_log();
+            }
         }
         let compared = self.compared();
         let is_sound = compared.len() == y.count() || y.values().iter().all(|y| y.is_finite());

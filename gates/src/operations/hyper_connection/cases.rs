@@ -2,6 +2,7 @@
 
 use exl3_checkpoint::Dtype;
 use exl3_engine::limits;
+use exl3_engine::step::ROUND_ROWS;
 
 use super::engine::embed;
 use super::scenario::Scenario;
@@ -34,7 +35,7 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("saturated-mixes", Scenario { is_saturated: true, ..USUAL }),
         case("streams-near-epsilon", Scenario { magnitude: 3e-4, ..USUAL }),
         case("streams-past-65504", Scenario { magnitude: 1e5, ..USUAL }),
-        case("wider-than-256-threads", Scenario { hidden: 1056, rows: 2, multiprocessors: 1, ..USUAL }),
+        case("wider-than-256-threads", Scenario { hidden: 1056, rows: ROUND_ROWS + 1, multiprocessors: 1, ..USUAL }),
         case("wider-than-1024-threads", Scenario { hidden: 4128, rows: 1, ..USUAL }),
     ];
     cases.extend(Dtype::FLOATS.map(|dtype| embedding(dtype, 288, 300)));

@@ -24,6 +24,8 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let two_levels = [(2, 511..512), (0, 515..516), (1, 2400..2401)];
     // Too many rows for blocks of one. The second block holds four spans, of which one has nothing to choose.
     let grouped = [(1, 1530..1541), (2, 600..602), (3, 2..3), (0, 40..93)];
+    let overflow =
+        |name, scores| case(name, Scenario { scores, batch: 3, ..USUAL }, &[(1, 1197..1202), (0, 2..4)]).engine_only();
     let mut cases = vec![
         case("around-top-k", USUAL, &[(0, 30..37), (2, 63..64), (1, 67..68), (3, 1..2)]),
         case("nothing-to-choose", USUAL, &[(0, 30..32)]),
@@ -35,6 +37,10 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         case("two-levels", USUAL, &two_levels),
         case("two-levels-tied", Scenario { scores: Scores::Tied, ..wide }, &two_levels),
         case("two-levels-clustered", Scenario { scores: Scores::Clustered, ..large }, &two_levels),
+        overflow("query-is-nan", Scores::QueryOf(f64::NAN)),
+        overflow("query-is-infinite", Scores::QueryOf(f64::INFINITY)),
+        overflow("query-is-minus-infinity", Scores::QueryOf(f64::NEG_INFINITY)),
+        overflow("key-is-nan", Scores::KeyOf(f64::NAN)),
         case("ties-across-warps", Scenario { top_k: 150, scores: Scores::Tied, ..USUAL }, &[(3, 1800..1801)]),
         case("more-entries-than-threads", Scenario { top_k: 150, ..USUAL }, &[(3, 700..701), (0, 559..560)]),
         case(

@@ -10,7 +10,7 @@ use super::problem::Search;
 use super::scenario::{RATIO, Scenario};
 use crate::harness::values::stacked;
 use crate::harness::{Exam, Result};
-use crate::operations::memory::Padded;
+use crate::operations::memory::{Padded, Poison};
 use crate::operations::sequences::{Batch, Pages, PoolShape, Span};
 use crate::problem::Arithmetic;
 
@@ -35,14 +35,19 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], searches: &[
     context.tuning.score_bytes = scenario.batch * step.horizon / RATIO * size_of::<f32>();
     let queries = Padded::<f16>::upload(&device, &queries, poison)?;
     let weights = Padded::<f32>::upload(&device, &weights, poison)?;
-    let chosen = operation.forward(&context, &step, queries.view(), weights.view(), pages.pool())?;
+    let alarms = Padded::<f16>::unwritten(&device, step.count, 1, Poison::Large)?;
+    let chosen = operation.forward(&context, &step, queries.view(), weights.view(), pages.pool(), alarms.view())?;
+    let alarmed: Vec<bool> = alarms.read()?.values().iter().map(|alarm| alarm.is_nan()).collect();
+    let rows = || searches.iter().flat_map(|search| (0..search.queries.count()).map(move |row| (search, row)));
+    let overflowed: Vec<bool> =
+        rows().map(|(search, row)| search.visible(row) > top_k && overflows(search, row)).collect();
+    exam.same("whether each row reports an overflow", &alarmed, &overflowed)?;
     let chosen = chosen.map(|chosen| chosen.read()).transpose()?;
     let scores = operation.score(&context, &step, queries.view(), weights.view(), pages.pool())?.values;
     let (pitch, scores) = (scores.view().pitch, scores.read()?);
 
     let (mut actual, mut scored, mut choices) = (Vec::new(), Vec::new(), Vec::new());
-    let rows = searches.iter().flat_map(|search| (0..search.queries.count()).map(move |row| (search, row)));
-    for (index, (search, row)) in rows.enumerate() {
+    for (index, (search, row)) in rows().enumerate().filter(|&(index, _)| !overflowed[index]) {
         let visible = search.visible(row);
         let mut best: Vec<usize> = (0..visible).collect();
         if visible > top_k {
@@ -56,7 +61,7 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], searches: &[
             Some(chosen) => chosen[index * top_k..][..best.len()].iter().map(|&entry| entry as usize).collect(),
             None => (0..visible).collect(),
         };
-        choices.push((taken, best));
+        choices.push((index, taken, best));
     }
     if !actual.is_empty() {
         let actual = Rows::new(actual.len(), actual);
@@ -65,8 +70,13 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], searches: &[
         });
         exam.record(expected.compare_finely("scores", &actual), &actual, &expected.exact);
     }
-    for (index, (taken, best)) in choices.iter().enumerate() {
+    for (index, taken, best) in &choices {
         exam.same(&format!("the entries of row {index}"), taken, best)?;
     }
     Ok(())
+}
+
+fn overflows(search: &Search, row: usize) -> bool {
+    let seen = &search.keys.values()[..search.visible(row) * INDEX_WIDTH];
+    !search.queries.row(row).iter().chain(seen).all(|value| value.is_finite())
 }

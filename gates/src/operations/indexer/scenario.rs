@@ -23,6 +23,10 @@ pub enum Scores {
     Tied,
     /// Distinct but only a few last places apart, and the best are last.
     Clustered,
+    /// Every other row has this in one query. All keys are positive there, so −∞ makes only products below zero.
+    QueryOf(f64),
+    /// The last key that any row can see has this in it.
+    KeyOf(f64),
 }
 
 #[derive(Clone, Copy)]
@@ -57,6 +61,12 @@ impl Scenario {
 fn draw_keys(rng: &mut impl Rng, scores: Scores, count: usize) -> Rows {
     match scores {
         Scores::Mixed | Scores::Negative => normal(rng, count, INDEX_WIDTH, 1.0),
+        Scores::QueryOf(_) => normal(rng, count, INDEX_WIDTH, 1.0).map_rows(|_, key| key[0] = 1.0),
+        Scores::KeyOf(value) => normal(rng, count, INDEX_WIDTH, 1.0).map_rows(|entry, key| {
+            if entry + 2 == count {
+                key[0] = value;
+            }
+        }),
         Scores::Tied => normal(rng, 5, INDEX_WIDTH, 1.0).select((0..count).map(|_| rng.random_range(0..5))),
         // Against a query of ones, key j gives 1024 + j / 4096.
         Scores::Clustered => Rows::build(count, INDEX_WIDTH, |j, key| {
@@ -71,7 +81,11 @@ fn draw_rows(rng: &mut impl Rng, scenario: Scenario, count: usize) -> (Rows, Row
     let weights = normal_f32(rng, count, scenario.heads, 1.0);
     let signed = |sign: f64| weights.clone().map_rows(|_, row| row.iter_mut().for_each(|it| *it = it.copysign(sign)));
     match scenario.scores {
-        Scores::Mixed | Scores::Tied => (queries, weights),
+        Scores::Mixed | Scores::Tied | Scores::KeyOf(_) => (queries, weights),
+        Scores::QueryOf(value) => {
+            let spoil = |row: usize, queries: &mut [f64]| queries[0] = if row % 2 == 1 { value } else { queries[0] };
+            (queries.map_rows(spoil), signed(-1.0))
+        }
         Scores::Negative => (queries, signed(-1.0)),
         Scores::Clustered => (queries.map_rows(|_, row| row.fill(1.0)), signed(1.0)),
     }

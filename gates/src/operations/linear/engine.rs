@@ -4,6 +4,7 @@ use exl3_device::{Buffer, Kernel};
 use exl3_engine::context::{Context, View};
 use exl3_engine::ops::Activation;
 use exl3_engine::ops::linear::Linears;
+use exl3_engine::step::ROUND_ROWS;
 use exl3_oracle::{Precision, Rows};
 use exl3_record::Reason;
 use half::f16;
@@ -68,13 +69,19 @@ fn forward<T: Activation + Into<f64>>(
     x: &Rows,
 ) -> Result<Rows> {
     let input = upload(exam, x, scenario.gap)?;
-    let launch = || linears.forward::<T>(context, View::new(input.ptr(), x.width() + scenario.gap), x.count());
+    let view = View::new(input.ptr(), x.width() + scenario.gap);
+    let launch = || linears.forward::<T>(context, view, x.count());
     // The first output stays alive, or the second would find the right values already in its memory.
     let output = launch()?;
     let y = Rows::widen(linears.outputs(), &output.read()?);
     scenario.splitting.check(exam)?;
     if scenario.splitting != Splitting::Never {
         exam.repeats(&y, || Ok(Rows::widen(y.width(), &launch()?.read()?)))?;
+        if (2..=ROUND_ROWS).contains(&x.count()) {
+            let alone = linears.forward::<T>(context, view.from_row(x.count() - 1), 1)?;
+            exam.same_alone(y.row(x.count() - 1), &Rows::widen(y.width(), &alone.read()?))?;
+            exam.take_log();
+        }
     }
     Ok(y)
 }
