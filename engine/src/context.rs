@@ -8,7 +8,7 @@ use exl3_device::{Buffer, Device, Kernel, Launch, Ptr};
 use crate::Result;
 use crate::observer::{Observation, Observer, Stage, Value};
 use crate::scratch::Memory;
-pub use crate::scratch::Scratch;
+pub use crate::scratch::{Kept, Scratch};
 use crate::step::Row;
 
 /// The most GEMM tiles that one launch may split.
@@ -59,11 +59,11 @@ pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// A context frees no scratch memory, so a graph captured in it stays valid while it lives.
+/// A graph captured in a context stays valid until its arena is replaced.
 pub struct Context {
     pub device: Device,
     pub tuning: Tuning,
-    observer: Option<Observer>,
+    pub(crate) observer: Option<Observer>,
     layer: Mutex<usize>,
     memory: Memory,
     arrivals: Buffer<u32>,
@@ -85,12 +85,26 @@ impl Context {
         Self { observer, ..self }
     }
 
-    /// Compiles `work`'s kernels and sizes its scratch memory, and runs nothing. It comes first, and once.
+    /// Compiles `work`'s kernels and sizes its scratch memory, and runs nothing. It comes first.
     pub fn rehearse(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.measure(work).and_then(|bytes| self.reserve(bytes))
+    }
+
+    /// Compiles `work`'s kernels, and returns how large an arena it needs. Observed work needs none.
+    pub(crate) fn measure(&self, work: impl FnOnce() -> Result<()>) -> Result<usize> {
         if self.observer.is_some() {
-            return Ok(());
+            return Ok(0);
         }
-        self.memory.fit_to(&self.device, || self.device.rehearse(work))
+        self.memory.measure(&self.device, || self.device.rehearse(work))
+    }
+
+    pub(crate) fn arena_bytes(&self) -> usize {
+        self.memory.arena_bytes()
+    }
+
+    /// Replaces the arena if it is smaller than `bytes`.
+    pub(crate) fn reserve(&self, bytes: usize) -> Result<()> {
+        self.memory.reserve(&self.device, bytes)
     }
 
     /// Unwritten memory.

@@ -16,8 +16,11 @@
 pub mod cache;
 #[doc(hidden)]
 pub mod context;
+#[doc(hidden)]
+pub mod drafter;
 mod engine;
 mod error;
+mod feed;
 mod generate;
 #[doc(hidden)]
 pub mod inventory;
@@ -30,15 +33,27 @@ pub mod model;
 pub mod observer;
 #[doc(hidden)]
 pub mod ops;
+mod request;
+#[doc(hidden)]
+pub mod sampling;
+mod scheduler;
 mod scratch;
 #[doc(hidden)]
 pub mod step;
-mod stepper;
+#[doc(hidden)]
+pub mod stepper;
+mod trunk;
 
-pub use engine::{Engine, Feed, Prediction, Sampling, Sequence, Settings};
+#[doc(inline)]
+pub use cache::Sequence;
+pub use engine::{Engine, Settings};
 pub use error::{Error, Result};
 pub use exl3_device::Target;
-pub use generate::{End, Event, Output, Request};
+pub use feed::{Feed, Prediction};
+pub use generate::Event;
+pub use request::{End, Output, Request, Round, Ticket, Update};
+#[doc(inline)]
+pub use sampling::{Sampling, Score};
 
 /// The kernels that this build embeds.
 #[doc(hidden)]

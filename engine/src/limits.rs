@@ -11,10 +11,14 @@ use crate::ops::hyper::STREAMS;
 use crate::ops::indexer::INDEX_WIDTH;
 use crate::ops::rope::ROPE_WIDTH;
 use crate::ops::tile::Tile;
-use crate::{Error, Result, Sampling, Settings};
+use crate::trunk::SCORED_ROWS;
+use crate::{Error, Request, Result, Sampling, Settings};
 
 /// With fewer rows, the linear layers leave multiprocessors idle.
 const SHORTEST_USEFUL_CHUNK: usize = 512;
+
+/// The most rows in a pass that decodes. Up to here, a row's result does not depend on the others.
+pub const ROUND_ROWS: usize = 64;
 
 /// The most that the engine takes of one size. The gates have a case at each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +114,7 @@ pub fn useful_chunk(config: &Config) -> usize {
 }
 
 pub(crate) fn capacity(settings: &Settings) -> Result<Capacity> {
-    let Settings { context, sequences, chunk } = *settings;
+    let Settings { context, sequences, chunk, .. } = *settings;
     for (Limit { name, most, .. }, value) in [(CONTEXT, context), (SEQUENCES, sequences), (CHUNK, chunk)] {
         if !(1..=most).contains(&value) {
             return Err(Error::Invalid(format!("{name} is {value}, and must be 1 to {most}")));
@@ -146,11 +150,18 @@ pub fn check_tokens(config: &Config, start: usize, tokens: &[u32], sampling: Sam
     Err(Error::Invalid(problem))
 }
 
+pub fn check_request(config: &Config, request: &Request) -> Result<()> {
+    if !(request.top_p > 0.0 && request.top_p <= 1.0) {
+        return Err(Error::Invalid(format!("top-p is {}, and must be above 0 and at most 1", request.top_p)));
+    }
+    check_tokens(config, 0, request.prompt, request.sampling)
+}
+
 /// Device memory, in bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
     pub weights: usize,
-    /// Pools and rings.
+    /// Pools, rings and snapshots.
     pub state: usize,
     /// For the longest step. An estimate.
     pub scratch: usize,
@@ -183,15 +194,16 @@ impl Footprint {
         let rows = settings.chunk.min(settings.context);
         let scores = (rows * settings.context.next_power_of_two()).min(SCORE_BYTES);
         let layers = || weights.layers.iter();
+        let caches = layers().map(|layer| LayerCache::bytes(&layer.attn, config.sliding_window, capacity));
         Ok(Self {
             weights: layers().map(layer_bytes).sum::<usize>() + linear_bytes(&weights.head) + weights.embed.byte_len(),
-            state: layers().map(|layer| LayerCache::bytes(&layer.attn, config.sliding_window, capacity)).sum(),
-            scratch: rows * row + scores + 8 * settings.sequences * config.vocab_size,
+            state: settings.snapshot_bytes.saturating_add(caches.sum()),
+            scratch: rows * row + scores + 8 * rows.min(SCORED_ROWS + settings.sequences) * config.vocab_size,
         })
     }
 
     pub fn total(&self) -> usize {
-        self.weights + self.state + self.scratch
+        self.state.saturating_add(self.weights + self.scratch)
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use bytemuck::Pod;
@@ -39,6 +40,21 @@ pub struct Scratch<T> {
     element: PhantomData<T>,
 }
 
+/// A pass's result. It holds no part of the arena, so it can be read only until the next pass.
+#[derive(Clone)]
+pub struct Kept {
+    buffer: Arc<Buffer<u8>>,
+    start: usize,
+    row_bytes: usize,
+}
+
+impl Kept {
+    pub fn read<T: Pod>(&self, rows: Range<usize>) -> Result<Vec<T>> {
+        let bytes = self.start + rows.start * self.row_bytes..self.start + rows.end * self.row_bytes;
+        Ok(bytemuck::pod_collect_to_vec(&self.buffer.read_range(bytes)?))
+    }
+}
+
 impl Buffers {
     /// The first gap that is large enough, so the same requests always get the same parts.
     fn take_part(&mut self, bytes: usize) -> Option<(Arc<Buffer<u8>>, usize)> {
@@ -67,13 +83,25 @@ impl Buffers {
 }
 
 impl Memory {
-    pub fn fit_to(&self, device: &Device, rehearsal: impl FnOnce() -> Result<()>) -> Result<()> {
-        let stand_in = Arc::new(device.alloc(ALIGNMENT)?);
-        *lock(&self.0) = Buffers { arena: Some(stand_in), needed: Some(ALIGNMENT), ..Buffers::default() };
+    /// How large an arena `rehearsal` needs.
+    pub fn measure(&self, device: &Device, rehearsal: impl FnOnce() -> Result<()>) -> Result<usize> {
+        self.reserve(device, ALIGNMENT)?;
+        lock(&self.0).needed = Some(ALIGNMENT);
         let outcome = rehearsal();
-        let needed = std::mem::take(&mut *lock(&self.0)).needed.unwrap_or(ALIGNMENT);
-        outcome?;
-        lock(&self.0).arena = Some(Arc::new(device.alloc(needed)?));
+        let needed = lock(&self.0).needed.take().unwrap_or(ALIGNMENT);
+        outcome.and(Ok(needed))
+    }
+
+    pub fn arena_bytes(&self) -> usize {
+        lock(&self.0).arena.as_ref().map_or(0, |arena| arena.len())
+    }
+
+    /// No part of the arena may be in use. The old one goes first, so that the two are never held together.
+    pub fn reserve(&self, device: &Device, bytes: usize) -> Result<()> {
+        if bytes > self.arena_bytes() {
+            *lock(&self.0) = Buffers::default();
+            lock(&self.0).arena = Some(Arc::new(device.alloc(bytes)?));
+        }
         Ok(())
     }
 
@@ -100,9 +128,12 @@ impl<T: Pod> Scratch<T> {
     }
 
     pub fn read(&self) -> Result<Vec<T>> {
-        let start = self.part.unwrap_or(0);
-        let bytes = self.buffer.read_range(start..start + self.rows * self.width * size_of::<T>())?;
-        Ok(bytemuck::pod_collect_to_vec(&bytes))
+        self.keep().read(0..self.rows)
+    }
+
+    /// For reading once the pass is over. It must not be dropped before the pass's last launch has its memory.
+    pub fn keep(&self) -> Kept {
+        Kept { buffer: self.buffer.clone(), start: self.part.unwrap_or(0), row_bytes: self.width * size_of::<T>() }
     }
 }
 
@@ -132,12 +163,11 @@ mod tests {
             drop(gone);
             [kept, take(3), take(5), take(2)]
         };
-        memory
-            .fit_to(&device, || {
-                work();
-                Ok(())
-            })
-            .unwrap();
+        let rehearsal = || {
+            work();
+            Ok(())
+        };
+        memory.reserve(&device, memory.measure(&device, rehearsal).unwrap()).unwrap();
         let held = work();
         assert_eq!(held.each_ref().map(|it| it.part.unwrap() / 1024), [8, 0, 3, 9]);
         assert_eq!(device.memory().unwrap().allocated, 11 * 1024);

@@ -21,6 +21,9 @@ pub struct Row {
 impl Row {
     pub const WORDS: usize = size_of::<Self>() / size_of::<u32>();
 
+    /// Fills a pass up, after its real rows. At position 0 it reads no state, and with so many after it, leaves none.
+    pub const PADDING: Self = Self { token: 0, position: 0, sequence: 0, before: 0, after: 1 << 30 };
+
     /// The rows for `tokens`, which continue a sequence of `start` tokens.
     pub fn run(sequence: usize, start: usize, tokens: &[u32]) -> impl Iterator<Item = Row> {
         let count = tokens.len() as u32;

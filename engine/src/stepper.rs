@@ -1,133 +1,95 @@
-//! Runs steps. A shape of step that recurs, as decoding does, is captured as a graph and replayed.
+//! Runs passes in one arena. A short pass whose shape recurs, as in decoding, is captured as a graph and replayed.
 
-use exl3_device::{Buffer, Device, Graph};
+use exl3_device::{Buffer, Device, Graph, Ptr};
 
 use crate::Result;
-use crate::context::{Context, Scratch, Tuning, View};
-use crate::model::Model;
-use crate::observer::Observer;
-use crate::ops::sample::{Draw, sample};
-use crate::step::{Row, Step};
+use crate::context::{Context, Kept};
 
-/// Longer steps keep the card busy without a graph.
-const GRAPH_ROWS: usize = 64;
-const KEPT_GRAPHS: usize = 4;
+/// Longer passes keep the card busy without a graph.
+pub const GRAPH_ROWS: usize = 64;
+const KEPT_PASSES: usize = 64;
 
-/// One step's rows, and which of them predict a token.
-#[derive(Default)]
-pub struct Batch {
-    pub rows: Vec<Row>,
-    pub wanted: Vec<u32>,
-    pub draws: Vec<Draw>,
+/// Passes that agree in these make the same launches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pass {
+    pub name: &'static str,
+    pub rows: usize,
+    pub wanted: usize,
+    pub horizon: usize,
 }
 
-pub struct Outputs {
-    pub logits: Scratch<f32>,
-    pub tokens: Scratch<u32>,
-}
-
-/// Rows, wanted rows and horizon: steps that agree in these make the same launches.
-type Key = (usize, usize, usize);
-
-/// The memory of one shape of step, and its graph once the shape has recurred.
-struct Slot {
-    key: Key,
+/// A pass that has run, with its graph once it has recurred.
+struct Known {
+    pass: Pass,
     graph: Option<Graph>,
-    outputs: Option<Outputs>,
-    has_run: bool,
-    /// The batch, as one upload.
-    inputs: Buffer<u32>,
-    context: Context,
+    outputs: Vec<Kept>,
 }
 
 pub struct Stepper {
-    device: Device,
-    pub tuning: Tuning,
-    pub observer: Option<Observer>,
-    pub uses_graphs: bool,
     /// The most recently used is last.
-    slots: Vec<Slot>,
-}
-
-impl Slot {
-    fn launch(&self, model: &Model, tables: View<u32>) -> Result<Option<Outputs>> {
-        let (count, wanted_count, horizon) = self.key;
-        let step = Step { rows: self.inputs.ptr().cast(), count, horizon };
-        let wanted = self.inputs.ptr().add(count * Row::WORDS);
-        let Some(logits) = model.forward(&self.context, &step, tables, (wanted, wanted_count))? else {
-            return Ok(None);
-        };
-        let tokens = sample(&self.context, logits.view(), wanted_count, wanted.add(wanted_count).cast())?;
-        Ok(Some(Outputs { logits, tokens }))
-    }
+    known: Vec<Known>,
+    pub(crate) context: Context,
+    pub(crate) uses_graphs: bool,
+    /// Whether the last pass neither compiled nor was captured, so that its time is typical.
+    pub(crate) was_steady: bool,
+    inputs: Buffer<u32>,
 }
 
 impl Stepper {
-    pub fn new(device: &Device) -> Self {
-        Self {
-            device: device.clone(),
-            tuning: Tuning::for_device(device),
-            observer: None,
-            uses_graphs: true,
-            slots: Vec::new(),
+    pub fn new(device: &Device) -> Result<Self> {
+        let (context, inputs) = (Context::new(device)?, device.alloc(1)?);
+        Ok(Self { known: Vec::new(), context, uses_graphs: true, was_steady: false, inputs })
+    }
+
+    /// Drops every graph, so that new settings take effect.
+    pub(crate) fn forget_passes(&mut self) {
+        self.known.clear();
+    }
+
+    /// Compiles a pass's kernels, and makes room for its `words` of input and its scratch memory. Nothing runs.
+    pub fn prepare(&mut self, words: usize, launch: impl Fn(&Context, Ptr<u32>) -> Result<Vec<Kept>>) -> Result<()> {
+        if words > self.inputs.len() {
+            self.forget_passes();
+            self.inputs = self.context.device.alloc(words.next_power_of_two())?;
         }
+        let needed = self.context.measure(|| launch(&self.context, self.inputs.ptr()).map(drop))?;
+        if needed > self.context.arena_bytes() {
+            self.forget_passes();
+            self.context.reserve(needed)?;
+        }
+        Ok(())
     }
 
-    /// Drops every graph and all scratch memory, so that new settings take effect.
-    pub fn reset(&mut self) {
-        self.slots.clear();
-    }
+    /// Uploads `words`, and makes the launches of `launch`, which is given their address. What that keeps can be read
+    /// until the next pass.
+    pub fn run(
+        &mut self,
+        pass: Pass,
+        words: &[u32],
+        launch: impl Fn(&Context, Ptr<u32>) -> Result<Vec<Kept>>,
+    ) -> Result<&[Kept]> {
+        let found = self.known.iter().position(|known| known.pass == pass).map(|index| self.known.remove(index));
+        let has_run = found.is_some();
+        if !has_run {
+            self.prepare(words.len(), &launch)?;
+        }
+        let mut known = found.unwrap_or(Known { pass, graph: None, outputs: Vec::new() });
+        self.inputs.write(0, words)?;
 
-    /// The outputs stay valid until the next step.
-    pub fn run(&mut self, model: &Model, tables: View<u32>, batch: &Batch) -> Result<Option<&Outputs>> {
-        let words = [bytemuck::cast_slice(&batch.rows), &batch.wanted[..], bytemuck::cast_slice(&batch.draws)].concat();
-        let key = (batch.rows.len(), batch.wanted.len(), Step::horizon(&batch.rows));
-        let may_capture = self.uses_graphs && self.observer.is_none() && batch.rows.len() <= GRAPH_ROWS;
-        let slot = self.slot(key, words.len())?;
-        slot.inputs.write(0, &words)?;
-        slot.context.show_rows(&batch.rows);
-
-        if slot.graph.is_none() {
-            slot.outputs = None;
-            if may_capture && slot.has_run {
-                let mut outputs = None;
-                let graph = slot.context.device.capture(|| slot.launch(model, tables).map(|made| outputs = made))?;
-                (slot.outputs, slot.graph) = (outputs, Some(graph));
+        let may_capture = self.uses_graphs && self.context.observer.is_none() && pass.rows <= GRAPH_ROWS;
+        self.was_steady = known.graph.is_some() || has_run && !may_capture;
+        if known.graph.is_none() {
+            let mut work = || launch(&self.context, self.inputs.ptr()).map(|outputs| known.outputs = outputs);
+            if may_capture && has_run {
+                known.graph = Some(self.context.device.capture(work)?);
             } else {
-                if !slot.has_run {
-                    slot.context.rehearse(|| slot.launch(model, tables).map(drop))?;
-                }
-                slot.outputs = slot.launch(model, tables)?;
-                slot.has_run = true;
+                work()?;
             }
         }
-        if let Some(graph) = &slot.graph {
-            graph.replay()?;
-        }
-        Ok(slot.outputs.as_ref())
-    }
+        known.graph.as_ref().map_or(Ok(()), Graph::replay)?;
 
-    fn slot(&mut self, key: Key, input_words: usize) -> Result<&mut Slot> {
-        let found = self.slots.iter().position(|slot| slot.key == key).map(|index| self.slots.remove(index));
-        // A prefill's scratch memory is large, so it goes as soon as another shape runs.
-        self.slots.retain(|slot| slot.key.0 <= GRAPH_ROWS);
-        self.slots.drain(..self.slots.len().saturating_sub(KEPT_GRAPHS - 1));
-        let slot = match found {
-            Some(slot) => slot,
-            None => {
-                let mut context = Context::new(&self.device)?.observed_by(self.observer.clone());
-                context.tuning = self.tuning;
-                Slot {
-                    key,
-                    graph: None,
-                    outputs: None,
-                    has_run: false,
-                    inputs: self.device.alloc(input_words)?,
-                    context,
-                }
-            }
-        };
-        self.slots.push(slot);
-        Ok(self.slots.last_mut().expect("a slot was just pushed"))
+        self.known.drain(..self.known.len().saturating_sub(KEPT_PASSES - 1));
+        self.known.push(known);
+        Ok(&self.known[self.known.len() - 1].outputs)
     }
 }

@@ -4,7 +4,7 @@ use exl3_checkpoint::{Attention, Compressor};
 use exl3_device::{Buffer, Device};
 use half::f16;
 
-use super::{PAGE_TOKENS, Pool, ROLLBACK_TOKENS, Recent};
+use super::{PAGE_TOKENS, Pool, ROLLBACK_TOKENS, Recent, Ring};
 use crate::Result;
 use crate::context::View;
 use crate::ops::attend::HEAD_WIDTH;
@@ -52,18 +52,22 @@ impl Block {
 
 /// Nothing here is ever cleared: positions say what has been written.
 pub struct LayerCache {
-    window: (Buffer<f16>, Block),
-    projected: Option<(Buffer<f32>, Block)>,
+    window: Ring,
+    projected: Option<Ring>,
     pools: Vec<(Buffer<f16>, Block)>,
 }
 
 impl LayerCache {
     pub fn new(device: &Device, attention: &Attention, window_size: usize, capacity: Capacity) -> Result<Self> {
         let sizes = Sizes::of(attention, window_size);
-        let ring = |block: Block| device.alloc(block.times(capacity.sequences)).map(|buffer| (buffer, block));
+        // At a page boundary no block is open, and only the overlap is carried.
+        let ratio = attention.compressor.as_ref().map_or(0, |compressor| compressor.ratio);
+        let ring = |Block { rows, width }| {
+            Ring::new::<f32>(device, capacity.sequences, rows, rows - ROLLBACK_TOKENS - ratio, width)
+        };
         let pool = |block: Block| device.alloc(block.times(capacity.pages)).map(|buffer| (buffer, block));
         Ok(Self {
-            window: (device.alloc(sizes.window.times(capacity.sequences))?, sizes.window),
+            window: Ring::new::<f16>(device, capacity.sequences, sizes.window.rows, window_size - 1, HEAD_WIDTH)?,
             projected: sizes.projected.map(ring).transpose()?,
             pools: sizes.pages.into_iter().map(pool).collect::<Result<_, _>>()?,
         })
@@ -78,13 +82,16 @@ impl LayerCache {
 
     /// The window, given this step's keys.
     pub fn window(&self, keys: View<f16>) -> Recent {
-        let (rings, block) = &self.window;
-        Recent::new(keys, rings.ptr(), block.rows, block.width)
+        self.window.recent(keys)
     }
 
     /// The compressors' inputs, given this step's.
     pub fn projected(&self, step: View<f32>) -> Option<Recent> {
-        self.projected.as_ref().map(|(rings, block)| Recent::new(step, rings.ptr(), block.rows, block.width))
+        self.projected.as_ref().map(|ring| ring.recent(step))
+    }
+
+    pub(super) fn rings(&self) -> impl Iterator<Item = &Ring> {
+        [&self.window].into_iter().chain(&self.projected)
     }
 
     /// The pools' memory, page after page.

@@ -5,13 +5,19 @@
 
 mod layer;
 mod pages;
+mod ring;
+mod sequences;
+mod snapshots;
 
 use bytemuck::{Pod, Zeroable};
 use exl3_device::Ptr;
 use half::f16;
 
 pub use layer::{Capacity, LayerCache};
-pub use pages::PagePool;
+use pages::PagePool;
+pub use ring::Ring;
+pub(crate) use sequences::Opened;
+pub use sequences::{Cache, Sequence};
 
 use crate::context::View;
 

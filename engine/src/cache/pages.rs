@@ -1,56 +1,100 @@
-//! Which pages belong to which sequence. No device is involved.
+//! Which sequences and snapshots hold which pages. No device is involved.
 
 use std::ops::Range;
 
 use super::PAGE_TOKENS;
-use crate::{Error, Result};
+
+#[derive(Clone, Copy, Default)]
+struct Holders {
+    sequences: u32,
+    snapshots: u32,
+}
 
 pub struct PagePool {
-    /// The last one is handed out first.
-    free: Vec<u32>,
+    holders: Vec<Holders>,
+    /// Held by nothing. The last one is handed out first.
+    blank: Vec<u32>,
+    /// How many no sequence holds.
+    free: usize,
     tables: Vec<Vec<u32>>,
 }
 
 impl PagePool {
     pub fn new(pages: usize, sequences: usize) -> Self {
-        Self { free: (0..pages as u32).rev().collect(), tables: vec![Vec::new(); sequences] }
+        let (holders, blank) = (vec![Holders::default(); pages], (0..pages as u32).rev().collect());
+        Self { holders, blank, free: pages, tables: vec![Vec::new(); sequences] }
+    }
+
+    pub fn total_pages(&self) -> usize {
+        self.holders.len()
     }
 
     pub fn free_pages(&self) -> usize {
-        self.free.len()
+        self.free
+    }
+
+    pub fn blank_pages(&self) -> usize {
+        self.blank.len()
     }
 
     pub fn table(&self, sequence: usize) -> &[u32] {
         &self.tables[sequence]
     }
 
-    /// Whether there is room for each (sequence, tokens in all).
-    pub fn check_room(&self, lengths: impl IntoIterator<Item = (usize, usize)>) -> Result<()> {
-        let needed = lengths.into_iter().map(|(sequence, tokens)| self.shortfall(sequence, tokens)).sum();
-        if needed > self.free.len() {
-            return Err(Error::PoolFull { needed, free: self.free.len() });
-        }
-        Ok(())
+    /// How many more pages a sequence needs for `tokens` in all.
+    pub fn shortfall(&self, sequence: usize, tokens: usize) -> usize {
+        tokens.div_ceil(PAGE_TOKENS).saturating_sub(self.tables[sequence].len())
     }
 
-    /// Gives a sequence room for `tokens` in all, and returns the new part of its table. Takes all or nothing.
-    pub fn grow(&mut self, sequence: usize, tokens: usize) -> Result<Range<usize>> {
-        self.check_room([(sequence, tokens)])?;
-        let kept = self.free.len() - self.shortfall(sequence, tokens);
-        let table = &mut self.tables[sequence];
-        let first = table.len();
-        table.extend(self.free.drain(kept..).rev());
-        Ok(first..table.len())
+    /// Gives a sequence room for `tokens` in all, and returns the new part of its table. Enough pages must be blank.
+    pub fn grow(&mut self, sequence: usize, tokens: usize) -> Range<usize> {
+        let first = self.tables[sequence].len();
+        let taken: Vec<u32> = self.blank.drain(self.blank.len() - self.shortfall(sequence, tokens)..).rev().collect();
+        self.share(sequence, &taken);
+        first..first + taken.len()
+    }
+
+    /// Adds pages that others may hold too to a sequence's table.
+    pub fn share(&mut self, sequence: usize, pages: &[u32]) {
+        for &page in pages {
+            let holders = &mut self.holders[page as usize];
+            self.free -= usize::from(holders.sequences == 0);
+            holders.sequences += 1;
+        }
+        self.tables[sequence].extend(pages);
     }
 
     /// Takes back the pages that `tokens` do not need.
     pub fn shrink(&mut self, sequence: usize, tokens: usize) {
         let table = &mut self.tables[sequence];
-        self.free.extend(table.drain(tokens.div_ceil(PAGE_TOKENS).min(table.len())..));
+        for page in table.split_off(tokens.div_ceil(PAGE_TOKENS).min(table.len())) {
+            let holders = &mut self.holders[page as usize];
+            holders.sequences -= 1;
+            self.free += usize::from(holders.sequences == 0);
+            self.reclaim(page);
+        }
     }
 
-    fn shortfall(&self, sequence: usize, tokens: usize) -> usize {
-        tokens.div_ceil(PAGE_TOKENS).saturating_sub(self.tables[sequence].len())
+    pub fn pin(&mut self, pages: &[u32]) {
+        pages.iter().for_each(|&page| self.holders[page as usize].snapshots += 1);
+    }
+
+    pub fn unpin(&mut self, pages: &[u32]) {
+        for &page in pages {
+            self.holders[page as usize].snapshots -= 1;
+            self.reclaim(page);
+        }
+    }
+
+    /// Whether one snapshot is all that holds a page.
+    pub fn is_pinned_once(&self, page: u32) -> bool {
+        matches!(self.holders[page as usize], Holders { sequences: 0, snapshots: 1 })
+    }
+
+    fn reclaim(&mut self, page: u32) {
+        if let Holders { sequences: 0, snapshots: 0 } = self.holders[page as usize] {
+            self.blank.push(page);
+        }
     }
 }
 
@@ -67,7 +111,7 @@ mod tests {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
         #[test]
-        fn every_page_has_one_owner_and_a_refusal_changes_nothing(
+        fn every_page_has_one_owner_unless_it_is_shared(
             moves in prop::collection::vec((0..3usize, 0..9 * PAGE_TOKENS), 1..60),
         ) {
             let mut pool = PagePool::new(PAGES, 3);
@@ -78,7 +122,8 @@ mod tests {
                 if tokens < lengths[sequence] {
                     pool.shrink(sequence, tokens);
                     lengths[sequence] = tokens;
-                } else if let Ok(added) = pool.grow(sequence, tokens) {
+                } else if pool.shortfall(sequence, tokens) <= pool.free_pages() {
+                    let added = pool.grow(sequence, tokens);
                     prop_assert_eq!(added, before[sequence].len()..tokens.div_ceil(PAGE_TOKENS));
                     lengths[sequence] = tokens;
                 } else {
@@ -88,7 +133,7 @@ mod tests {
                     prop_assert_eq!(table.len(), lengths[index].div_ceil(PAGE_TOKENS));
                     prop_assert!(table.iter().zip(&before[index]).all(|(now, then)| now == then));
                 }
-                let mut all = [pool.tables.concat(), pool.free.clone()].concat();
+                let mut all = [pool.tables.concat(), pool.blank.clone()].concat();
                 all.sort();
                 prop_assert_eq!(all, (0..PAGES as u32).collect::<Vec<_>>());
             }

@@ -11,8 +11,8 @@ pub use attention::Attention;
 pub use moe::ExpertBlock;
 
 use crate::Result;
-use crate::cache::{Capacity, LayerCache};
-use crate::context::{Context, Scratch, View};
+use crate::cache::Cache;
+use crate::context::{Context, Scratch};
 use crate::observer::Stage;
 use crate::ops::embed::Embedding;
 use crate::ops::hyper::{HyperConnection, MIXING, Residual};
@@ -24,17 +24,15 @@ pub struct Layer {
     pub attention: Attention,
     pub before_experts: HyperConnection,
     pub ffn: ExpertBlock,
-    pub cache: LayerCache,
 }
 
 impl Layer {
-    pub fn load(device: &Device, weights: &checkpoint::Layer, config: &Config, capacity: Capacity) -> Result<Self> {
+    pub fn load(device: &Device, weights: &checkpoint::Layer, config: &Config) -> Result<Self> {
         Ok(Self {
             before_attention: HyperConnection::load(device, &weights.hc_attn, &weights.attn_norm, config)?,
             attention: Attention::load(device, &weights.attn, config)?,
             before_experts: HyperConnection::load(device, &weights.hc_ffn, &weights.ffn_norm, config)?,
             ffn: ExpertBlock::load(device, &weights.ffn)?,
-            cache: LayerCache::new(device, &weights.attn, config.sliding_window, capacity)?,
         })
     }
 }
@@ -46,6 +44,9 @@ pub struct Model {
     pub head: Linears,
 }
 
+/// Is shown each layer's number and the residual that leaves it, whose update has yet to be merged.
+pub type Follower<'a> = Box<dyn FnMut(usize, Residual) -> Result<()> + 'a>;
+
 /// The residual as it passes from one sub-layer to the next.
 struct Streams {
     rows: usize,
@@ -55,16 +56,19 @@ struct Streams {
 }
 
 impl Streams {
+    fn residual(&self) -> Residual {
+        let (streams, mixing, update) = (self.values.ptr(), self.mixing.ptr(), self.update.as_ref().map(Scratch::ptr));
+        Residual { rows: self.rows, streams, mixing, update }
+    }
+
     fn collapse(
         &mut self,
         context: &Context,
         by: &HyperConnection,
         wanted: Option<(Ptr<u32>, usize)>,
     ) -> Result<Scratch<f16>> {
-        let update = self.update.take();
-        let (streams, mixing) = (self.values.ptr(), self.mixing.ptr());
-        let residual = Residual { rows: self.rows, streams, mixing, update: update.as_ref().map(Scratch::ptr) };
-        let collapsed = by.forward(context, residual, wanted)?;
+        let collapsed = by.forward(context, self.residual(), wanted)?;
+        self.update = None;
         context.show(Stage::Streams, &self.values)?;
         Ok(collapsed)
     }
@@ -72,17 +76,12 @@ impl Streams {
 
 impl Model {
     /// `progress(done, total)` counts the layers and the head.
-    pub fn load(
-        device: &Device,
-        weights: &Weights,
-        capacity: Capacity,
-        mut progress: impl FnMut(usize, usize),
-    ) -> Result<Self> {
+    pub fn load(device: &Device, weights: &Weights, mut progress: impl FnMut(usize, usize)) -> Result<Self> {
         let (config, total) = (&weights.config, weights.layers.len() + 1);
         progress(0, total);
         let mut layers = Vec::new();
         for layer in &weights.layers {
-            layers.push(Layer::load(device, layer, config, capacity)?);
+            layers.push(Layer::load(device, layer, config)?);
             progress(layers.len(), total);
         }
         let model = Self {
@@ -100,18 +99,22 @@ impl Model {
         &self,
         context: &Context,
         step: &Step,
-        tables: View<u32>,
+        cache: &Cache,
         wanted: (Ptr<u32>, usize),
+        mut follower: Option<Follower>,
     ) -> Result<Option<Scratch<f32>>> {
         let (values, mixing) = (self.embedding.forward(context, step)?, context.scratch(step.count, MIXING)?);
         let mut streams = Streams { rows: step.count, values, mixing, update: None };
-        for (index, layer) in self.layers.iter().enumerate() {
+        for (index, (layer, state)) in self.layers.iter().zip(cache.layers()).enumerate() {
             context.enter_layer(index);
             let input = streams.collapse(context, &layer.before_attention, None)?;
-            streams.update = Some(layer.attention.forward(context, step, input.view(), &layer.cache, tables)?);
+            streams.update = Some(layer.attention.forward(context, step, input.view(), state, cache.tables())?);
             drop(input);
             let input = streams.collapse(context, &layer.before_experts, None)?;
             streams.update = Some(layer.ffn.forward(context, step, input.view())?);
+            if let Some(follower) = &mut follower {
+                follower(index, streams.residual())?;
+            }
         }
         if wanted.1 == 0 {
             return Ok(None);

@@ -22,6 +22,16 @@ impl Draw {
         let mixed = scramble(scramble(scramble(seed).wrapping_add(position as u64)));
         Self { seed: [mixed as u32, (mixed >> 32) as u32], temperature }
     }
+
+    /// `gumbel` of `sample.cu`.
+    pub(crate) fn noise(&self, token: u32) -> f64 {
+        let seed = u64::from(self.seed[1]) << 32 | u64::from(self.seed[0]);
+        let state = seed.wrapping_add((u64::from(token) + 1).wrapping_mul(0x9E37_79B9_7F4A_7C15));
+        let state = (state ^ state >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+        let state = (state ^ state >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+        let uniform = (((state >> 32) as f32 + 0.5) / 2f32.powi(32)).min(1f32.next_down());
+        -(-(-f64::from(uniform)).ln_1p()).ln()
+    }
 }
 
 #[repr(C)]
