@@ -19,7 +19,7 @@ use crate::{Result, kernel_source, limits};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The page pool's size in tokens, for all sequences together. Each takes whole pages of 128. Default 32,768.
+    /// The KV cache's size in tokens, for all sequences together. Each takes whole pages of 128. Default 32,768.
     pub context: usize,
     /// How many sequences may be open at once. Default 1.
     pub sequences: usize,

@@ -30,9 +30,9 @@ pub enum Error {
         /// In bytes.
         free: usize,
     },
-    /// The page pool has no room for the tokens given.
+    /// The KV cache has no room for the tokens given.
     #[error(
-        "the page pool is full: {needed} more pages of {} tokens are needed, and {free} are free; \
+        "the KV cache is full: {needed} more pages of {} tokens are needed, and {free} are free; \
          end a sequence, or load with a larger context",
         crate::cache::PAGE_TOKENS
     )]

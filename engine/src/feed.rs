@@ -37,7 +37,7 @@ pub struct Prediction {
 impl Engine {
     /// Adds tokens to sequences, in as few forward passes as the chunk size allows, and predicts each one's next.
     ///
-    /// If the pool has no room for all of them, none is added.
+    /// If the KV cache has no room for all of them, none is added.
     pub fn feed(&mut self, feeds: &[Feed]) -> Result<Vec<Prediction>> {
         self.reserve_for(feeds)?;
         let (mut passes, mut room) = (Vec::<Vec<Run>>::new(), 0);

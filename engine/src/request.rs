@@ -24,7 +24,7 @@ pub struct Request<'a> {
     pub scores: Option<usize>,
     /// The same for each token of the prompt but its first. No prefix is then reused. Off by default.
     pub prompt_scores: Option<usize>,
-    /// The request waits until the pool has room for this many generated tokens too, and takes it. Default 0.
+    /// The request waits until the KV cache has room for this many generated tokens too, and takes it. Default 0.
     pub reserved_tokens: usize,
 }
 
@@ -110,7 +110,7 @@ pub enum End {
     Length,
     /// The callback asked to stop, or the request was cancelled.
     Stopped,
-    /// This request could not go on, as when the pool is full. The others were not affected.
+    /// This request could not go on, as when the KV cache is full. The others were not affected.
     Failed(Error),
 }
 

@@ -27,6 +27,7 @@ pub const GATES: &[Gate] = &[
     // The whole model.
     model::paged_decode::GATE,
     model::production_path::GATE,
+    model::prefix_reuse::GATE,
     model::logits::GATE,
     model::logits::NARROW,
 ];

@@ -89,6 +89,11 @@ impl Device {
         self.stream().prepare(kernels)
     }
 
+    /// How many kernels have been compiled or loaded so far.
+    pub fn prepared_kernels(&self) -> usize {
+        self.stream().kernels.len()
+    }
+
     /// Compiles, in parallel, the kernels that `work` launches. None of them runs.
     pub fn rehearse<E: From<Error>>(&self, work: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
         self.stream().rehearsal = Some(Vec::new());

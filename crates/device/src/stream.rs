@@ -14,7 +14,7 @@ pub(crate) struct Stream {
     backend: Box<dyn Backend>,
     source: Source,
     options: Options,
-    kernels: HashMap<Kernel, Arc<Loaded>>,
+    pub kernels: HashMap<Kernel, Arc<Loaded>>,
     buffers: BTreeMap<u64, Allocation>,
     allocated: usize,
     peak: usize,

@@ -42,7 +42,7 @@ pub struct Opened {
 
 pub struct Cache {
     layers: Vec<LayerCache>,
-    /// The page pool's tables, one row for each sequence.
+    /// The KV cache's tables, one row for each sequence.
     tables: Buffer<u32>,
     pages: PagePool,
     open: Vec<Option<Open>>,
@@ -90,7 +90,7 @@ impl Cache {
         self.open.len()
     }
 
-    /// The most tokens that the model and the pool allow one sequence.
+    /// The most tokens that the model and the KV cache allow one sequence.
     pub fn longest_sequence(&self) -> usize {
         self.longest_sequence
     }
@@ -121,7 +121,7 @@ impl Cache {
         Ok(())
     }
 
-    /// Whether the pool could hold `tokens` if it were empty.
+    /// Whether the KV cache could hold `tokens` if it were empty.
     pub(crate) fn check_capacity(&self, tokens: usize) -> Result<()> {
         let (needed, free) = (tokens.div_ceil(PAGE_TOKENS), self.total_pages());
         if needed > free { Err(Error::PoolFull { needed, free }) } else { Ok(()) }

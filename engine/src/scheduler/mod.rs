@@ -72,7 +72,7 @@ impl Scheduler {
 impl Engine {
     /// Queues a request, which starts in a later [`Engine::step`], once there is a sequence and pages for it.
     ///
-    /// One that the whole pool could not hold is refused here.
+    /// One that the whole KV cache could not hold is refused here.
     pub fn submit(&mut self, request: &Request) -> Result<Ticket> {
         limits::check_request(self.config(), request)?;
         let job = Job::new(Ticket(self.scheduler.submitted), request);

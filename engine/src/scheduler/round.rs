@@ -32,7 +32,7 @@ impl Running {
     }
 }
 
-/// Each sequence's anchor, followed by as many drafts as the pass, the context and the pool have room for.
+/// Each sequence's anchor, followed by as many drafts as the pass, the context and the KV cache have room for.
 fn draft(trunk: &mut Trunk, decoding: &[&mut Running]) -> Result<Vec<Vec<u32>>> {
     let longest = trunk.cache.longest_sequence();
     let sequences: Vec<Anchored> = decoding.iter().map(|running| running.anchored(longest)).collect();

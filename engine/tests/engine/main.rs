@@ -1,6 +1,7 @@
 //! The public interface, on `tiny`. The gates test the arithmetic.
 
 mod reference;
+mod scheduler;
 mod sequences;
 mod state;
 

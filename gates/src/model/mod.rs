@@ -4,6 +4,7 @@ mod following;
 pub mod logits;
 mod observed;
 pub mod paged_decode;
+pub mod prefix_reuse;
 pub mod production_path;
 mod recording;
 mod transcript;
@@ -69,9 +70,14 @@ fn generated(exam: &Exam, config: &Config) -> Weights {
 }
 
 fn load(exam: &Exam, weights: &Weights, chunk: usize) -> Result<Engine> {
+    load_with(exam, weights, chunk, |_| {})
+}
+
+fn load_with(exam: &Exam, weights: &Weights, chunk: usize, adjust: impl FnOnce(&mut Settings)) -> Result<Engine> {
     let mut settings = Settings::default();
     (settings.context, settings.sequences, settings.chunk) =
         (PAGES * exl3_engine::cache::PAGE_TOKENS, SEQUENCES, chunk);
+    adjust(&mut settings);
     let mut engine = Engine::from_weights(&exam.device, weights, &settings, |_, _| {})?;
     engine.set_tuning(Tuning { multiprocessors: MULTIPROCESSORS, ..Tuning::for_device(&exam.device) });
     Ok(engine)

@@ -1,15 +1,16 @@
-//! `production-path`: what `generate` launches and copies, from the device's own record.
+//! `production-path`: what the scheduler's steps launch and copy, from the device's own record.
 //!
 //! It is also the one gate in which the cpu device checks kernels as they follow one another, in the arena and in graphs,
 //! on a cache of which only what production writes is written.
 
+use std::ops::ControlFlow;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use exl3_checkpoint::random::{Format, Random};
 use exl3_checkpoint::{Marker, Weights};
 use exl3_device::{LogEntry, Source};
 use exl3_engine::observer::{Observation, Stage, Values};
-use exl3_engine::{Event as Progress, Request};
+use exl3_engine::{End, Engine, Request};
 use exl3_record::Reason;
 
 use super::{formats, generate, load, small_config, tokens};
@@ -36,6 +37,7 @@ fn cases(_: &Setup) -> Result<Vec<Case>> {
         Case::new("experts-take-the-fused-arm", fused_arm),
         Case::new("decode-alone", |exam| decode(exam, &[100])),
         Case::new("decode-in-a-batch", |exam| decode(exam, &[127, 3])),
+        Case::new("padded-passes-share-a-graph", padded_passes),
     ])
 }
 
@@ -79,19 +81,42 @@ fn fused_arm(exam: &mut Exam) -> Result<()> {
     exam.same("slots", &[arms.len()], &[3 * weights.layers.len() * (weights.config.num_experts_per_tok + 1)])
 }
 
-fn decode(exam: &mut Exam, lengths: &[usize]) -> Result<()> {
-    let weights = weights(exam);
-    let mut engine = load(exam, &weights, 512)?;
-    let prompts: Vec<Vec<u32>> = lengths.iter().map(|&length| tokens(exam, &weights.config, length)).collect();
-    let requests: Vec<Request> = prompts.iter().map(|prompt| Request::new(prompt, 1 + STEPS)).collect();
+/// Submits a random prompt of each length and steps to their end, as the server does. Returns each step's log.
+fn serve(exam: &mut Exam, engine: &mut Engine, lengths: &[usize], max_tokens: usize) -> Result<Vec<Vec<LogEntry>>> {
+    for &length in lengths {
+        engine.submit(&Request::new(&tokens(exam, engine.config(), length), max_tokens))?;
+    }
+    exam.take_log();
     let mut logs = Vec::new();
-    generate(&mut engine, &requests, |event| {
-        if matches!(event, Progress::Token { request: 0, .. }) {
-            logs.push(exam.take_log());
+    while !engine.is_idle() {
+        for (_, output) in engine.step(|_, _| ControlFlow::Continue(()))? {
+            if let End::Failed(error) = output.end {
+                return Err(error.into());
+            }
         }
-    })?;
+        logs.push(exam.take_log());
+    }
+    Ok(logs)
+}
+
+fn decode(exam: &mut Exam, lengths: &[usize]) -> Result<()> {
+    let mut engine = load(exam, &weights(exam), 512)?;
+    let logs = serve(exam, &mut engine, lengths, 1 + STEPS)?;
     exam.same("steps", &[logs.len()], &[1 + STEPS])?;
     logs[1..].iter().try_for_each(|log| check_decode_step(exam, log, lengths.len()))
+}
+
+/// Batches of 9, 10 and 11 rows are one shape, and only the first may allocate.
+fn padded_passes(exam: &mut Exam) -> Result<()> {
+    let mut engine = load(exam, &weights(exam), 512)?;
+    serve(exam, &mut engine, &[5, 4], 1)?;
+    for lengths in [&[8, 2][..], &[1, 7, 3]] {
+        let log = serve(exam, &mut engine, lengths, 1)?.concat();
+        let is_new =
+            |event: &&LogEntry| matches!(event, LogEntry::Alloc { .. } | LogEntry::Launch { replayed: false, .. });
+        exam.same("allocations, and launches outside a graph", &[log.iter().filter(is_new).count()], &[0])?;
+    }
+    Ok(())
 }
 
 fn check_decode_step(exam: &mut Exam, log: &[LogEntry], sequences: usize) -> Result<()> {

@@ -17,6 +17,7 @@ mod list;
 mod matrix;
 mod report;
 mod run;
+mod serve;
 mod waive;
 mod worker;
 
@@ -61,6 +62,7 @@ commands! {
     }
     "Models" {
         Run => run,
+        Serve => serve,
         Check => check,
         Dequant => dequant,
         Bench => bench,

@@ -1,4 +1,5 @@
-//! What `lab run` puts around the engine: prompts and text.
+//! What `lab run` and `lab serve` put around the engine.
 
+pub mod batch;
+pub mod options;
 pub mod prompts;
-pub mod text;

@@ -6,14 +6,27 @@ use anyhow::{Context, anyhow, ensure};
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, FromArgMatches, value_parser};
 use exl3_checkpoint::Config;
 use exl3_engine::{Sampling, limits};
-
-use super::text::{Tokenizer, read_text};
+use exl3_server::chat::{self, Conversation, Shape};
+use exl3_server::text::{Tokenizer, read_text};
 
 pub enum Prompt {
     Text(String),
     File(PathBuf),
     Ids(PathBuf),
 }
+
+#[derive(clap::Args)]
+pub struct Chat {
+    /// Send each text as a user's message, in the encoding of `lab serve`; reasoning goes to standard error
+    #[arg(long, conflicts_with = "prompt-ids")]
+    chat: bool,
+    /// How much a chat thinks [default: high]
+    #[arg(long, requires = "chat", value_name = "EFFORT", value_parser = ["none", "low", "high", "max"])]
+    reasoning_effort: Option<String>,
+}
+
+/// A prompt's ids, and if it is a chat's, how to read the reply.
+pub type Encoded = (Vec<u32>, Option<Shape>);
 
 /// The derive would keep each flag's values apart, and lose their order.
 pub struct Prompts(pub Vec<Prompt>);
@@ -66,21 +79,26 @@ impl Prompt {
         !matches!(self, Self::Ids(_))
     }
 
-    /// Ids that the model can take.
-    pub fn ids(&self, tokenizer: Option<&Tokenizer>, config: &Config) -> anyhow::Result<Vec<u32>> {
+    /// Its ids are ones that the model can take.
+    pub fn encode(&self, tokenizer: Option<&Tokenizer>, config: &Config, chat: &Chat) -> anyhow::Result<Encoded> {
         let encode = |text: &str| {
             ensure!(!text.is_empty(), "the prompt is empty");
-            let ids = tokenizer.context("a text prompt needs the checkpoint's tokenizer.json")?.encode(text)?;
-            let bos = [config.bos_token_id];
-            Ok([&bos, ids.strip_prefix(&bos).unwrap_or(&ids)].concat())
+            let tokenizer = tokenizer.context("a text prompt needs the checkpoint's tokenizer.json")?;
+            if !chat.chat {
+                return Ok((tokenizer.encode_prompt(text, config.bos_token_id)?, None));
+            }
+            let conversation = Conversation::single(text, chat.reasoning_effort.as_deref())?;
+            let prompt = chat::Prompt::of(&conversation).map_err(anyhow::Error::msg)?;
+            Ok((prompt.ids(tokenizer)?, Some(prompt.reply)))
         };
-        let (origin, ids) = match self {
+        let (origin, encoded) = match self {
             Self::Text(text) => (Path::new("--prompt"), encode(text)),
             Self::File(path) => (path.as_path(), read_text(path).and_then(|text| encode(&text))),
-            Self::Ids(path) => (path.as_path(), read_text(path).and_then(|text| parse_ids(&text))),
+            Self::Ids(path) => (path.as_path(), read_text(path).and_then(|text| Ok((parse_ids(&text)?, None)))),
         };
-        let checked = ids.and_then(|ids| Ok(limits::check_tokens(config, 0, &ids, Sampling::Greedy).map(|()| ids)?));
-        checked.with_context(|| origin.display().to_string())
+        let checked =
+            |encoded: Encoded| Ok(limits::check_tokens(config, 0, &encoded.0, Sampling::Greedy).map(|()| encoded)?);
+        encoded.and_then(checked).with_context(|| origin.display().to_string())
     }
 }
 

@@ -1,6 +1,7 @@
 //! The cases of `sampler`.
 
 use exl3_engine::ops::sample::Draw;
+use exl3_engine::sampling::draw_from_top;
 use exl3_engine::{Sampling, limits};
 use exl3_oracle::{Rows, model, sampling};
 use exl3_record::Reason;
@@ -25,6 +26,7 @@ pub fn cases(_: &Setup) -> Result<Vec<Case>> {
         greedy(16_385),
         Case::new("noise", |exam| noise(exam, 100)),
         Case::new("draws-repeat-in-any-batch", repeat),
+        Case::new("top-k-and-top-p", truncated),
         Case::new("distribution", distribution),
         Case::new("noise-past-16-bits", |exam| noise(exam, 70_000)),
         Case::at_limits([limits::VOCABULARY], |name, [vocabulary]| {
@@ -94,6 +96,32 @@ fn repeat(exam: &mut Exam) -> Result<()> {
     backwards.reverse();
     exam.same("tokens", &backwards, &forwards)?;
     exam.same("the token at temperature zero", &[forwards[3]], &[model::greedy(logits.row(3))])
+}
+
+/// The host draws from the top tokens what the kernel draws when no other can win.
+fn truncated(exam: &mut Exam) -> Result<()> {
+    const CUTS: [(usize, f32); 8] =
+        [(0, 1.0), (1, 1.0), (5, 1.0), (900, 0.95), (0, 0.6), (0, 1e-9), (7, 0.7), (3, 0.99)];
+    let logits = normal_f32(&mut exam.rng, 6 * CUTS.len(), 100, 1.0);
+    let (cut, temperature) = (|row: usize| CUTS[row % CUTS.len()], |row: usize| [0.5, 1.0, 3.0][row % 3]);
+    let draw = |row: usize| Draw::at(row, Sampling::Seeded { temperature: temperature(row), seed: exam.seed });
+    let draws: Vec<Draw> = (0..logits.count()).map(draw).collect();
+    let masked = Rows::build(logits.count(), logits.width(), |row, masked| {
+        let ((top_k, top_p), logits) = (cut(row), logits.row(row));
+        let mut ranked = Vec::from_iter(0..logits.len());
+        ranked.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
+        ranked.truncate(if top_k == 0 { usize::MAX } else { top_k });
+        let mass = |ids: &[usize]| ids.iter().map(|&id| (logits[id] / f64::from(temperature(row))).exp()).sum::<f64>();
+        let kept = (1..=ranked.len()).find(|&count| mass(&ranked[..count]) >= f64::from(top_p) * mass(&ranked));
+        masked.fill(f64::NEG_INFINITY);
+        ranked[..kept.unwrap_or(ranked.len())].iter().for_each(|&id| masked[id] = logits[id]);
+    });
+    let on_host = |row: usize| {
+        let narrowed: Vec<f32> = logits.row(row).iter().map(|&logit| logit as f32).collect();
+        draw_from_top(&narrowed, draws[row], cut(row).0, cut(row).1)
+    };
+    let expected = choose(exam, &masked, &draws)?;
+    exam.same("tokens", &Vec::from_iter((0..logits.count()).map(on_host)), &expected)
 }
 
 /// Half the draws differ by their position, and half by their seed.

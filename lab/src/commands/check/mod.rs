@@ -12,11 +12,11 @@ use exl3_engine::{Settings, limits};
 use exl3_gates::check::{self, CheckPlan, Fit, MOST_TOKENS};
 use exl3_record::{GateResult, Run, State};
 use exl3_reports::{Report, RunFolder};
+use exl3_server::text::Tokenizer;
 use serde_json::json;
 
 use self::text::{describe, divergence, line, scope, size};
 use crate::cli::{KernelSource, Shared};
-use crate::generation::text::Tokenizer;
 use crate::output::{Printout, note, stream};
 use crate::{built_in, gate_run};
 
