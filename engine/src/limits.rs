@@ -17,9 +17,6 @@ use crate::{Error, Request, Result, Sampling, Settings};
 /// With fewer rows, the linear layers leave multiprocessors idle.
 const SHORTEST_USEFUL_CHUNK: usize = 512;
 
-/// The most rows in a pass that decodes. Up to here, a row's result does not depend on the others.
-pub const ROUND_ROWS: usize = 64;
-
 /// The most that the engine takes of one size. The gates have a case at each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit {

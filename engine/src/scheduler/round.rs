@@ -7,8 +7,9 @@ use super::job::Running;
 use super::{OnUpdate, Scheduler};
 use crate::cache::ROLLBACK_TOKENS;
 use crate::drafter::{Anchored, Cost};
+use crate::step::ROUND_ROWS;
 use crate::trunk::{Predictions, Run, Trunk};
-use crate::{End, Error, Result, Round, limits};
+use crate::{End, Error, Result, Round};
 
 impl Running {
     fn anchored(&self, longest: usize) -> Anchored<'_> {
@@ -36,7 +37,7 @@ impl Running {
 fn draft(trunk: &mut Trunk, decoding: &[&mut Running]) -> Result<Vec<Vec<u32>>> {
     let longest = trunk.cache.longest_sequence();
     let sequences: Vec<Anchored> = decoding.iter().map(|running| running.anchored(longest)).collect();
-    let mut room = trunk.chunk.min(limits::ROUND_ROWS) - sequences.len();
+    let mut room = trunk.chunk.min(ROUND_ROWS) - sequences.len();
     let proposals = match &mut trunk.drafter {
         Some(drafter) if room > 0 => drafter.propose(&mut trunk.stepper, &trunk.model, &sequences, room)?,
         _ => Vec::new(),
@@ -74,7 +75,7 @@ impl Scheduler {
     pub(super) fn round(&mut self, trunk: &mut Trunk, on_update: OnUpdate) -> Result<()> {
         self.reserve_anchors(trunk)?;
         let ready = self.running.iter_mut().enumerate().filter(|(_, running)| running.unread() == 0);
-        let (places, mut decoding): (Vec<_>, Vec<_>) = ready.take(trunk.chunk.min(limits::ROUND_ROWS)).unzip();
+        let (places, mut decoding): (Vec<_>, Vec<_>) = ready.take(trunk.chunk.min(ROUND_ROWS)).unzip();
         let Some(&last) = places.last() else { return Ok(()) };
 
         let started = Instant::now();
