@@ -124,6 +124,12 @@ fn of_gate(gate: &GateResult) -> Vec<Finding<'_>> {
         }
         Status::Green => vec![],
     };
+    let (cases, is_summed_up) = (&gate.baseline.cases, gate.baseline.status == Status::NotRun);
+    let idle_cases = cases.iter().filter(|case| case.status == Status::NotRun).count();
+    if idle_cases > 0 && !is_summed_up {
+        let text = format!("{idle_cases} of {} were declined or did not run", count(cases.len(), "case"));
+        findings.push(finding(Verdict::Pass, "not-run", text).untested());
+    }
     // Mutants that did not run for one cause are one finding, since there may be thousands.
     let mut idle: Vec<(String, Vec<&Mutant>)> = Vec::new();
     for mutant in gate.mutants.iter().filter(|mutant| mutant.verdict() != Verdict::Pass || mutant.is_left_out()) {

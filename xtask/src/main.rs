@@ -6,6 +6,7 @@ mod install_check;
 mod main_job;
 mod mutate_record;
 mod release;
+mod sample;
 mod schema;
 mod seeds;
 mod tiny_sliced;
@@ -25,6 +26,7 @@ enum Chore {
     MutateRecord(mutate_record::Args),
     Release(release::Args),
     TinySliced(tiny_sliced::Args),
+    Sample(sample::Args),
     Schema(schema::Args),
     Seeds(seeds::Args),
 }
@@ -43,6 +45,7 @@ fn main() -> anyhow::Result<()> {
         Chore::MutateRecord(args) => mutate_record::run(&sh, args),
         Chore::Release(args) => release::run(&sh, args),
         Chore::TinySliced(args) => tiny_sliced::run(&sh, args),
+        Chore::Sample(args) => sample::run(&sh, args),
         Chore::Schema(args) => schema::run(&sh, args),
         Chore::Seeds(args) => seeds::run(&sh, args),
     }

@@ -15,6 +15,7 @@ mod init;
 mod judge;
 mod list;
 mod matrix;
+mod reference;
 mod report;
 mod run;
 mod serve;
@@ -71,5 +72,6 @@ commands! {
         Doctor => doctor,
         Compile => compile,
         Completions => completions,
+        Reference => reference,
     }
 }

@@ -15,6 +15,7 @@ mod forms;
 mod ground_truth;
 mod http;
 mod judging;
+mod manual;
 mod matrix;
 mod models;
 mod ownership;

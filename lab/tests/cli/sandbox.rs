@@ -41,10 +41,17 @@ impl Sandbox {
         fs::read_to_string(self.path(name)).unwrap_or_default()
     }
 
-    /// `lab` with these words, in the sandbox's top folder, which commands know as `$SANDBOX`.
+    /// `lab` with these words.
     pub fn command(&self, words: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_lab"));
-        command.args(words.split_whitespace()).current_dir(self.0.path()).stdin(Stdio::null());
+        let mut command = self.program(env!("CARGO_BIN_EXE_lab"));
+        command.args(words.split_whitespace());
+        command
+    }
+
+    /// It runs in the sandbox's top folder, which it knows as `$SANDBOX`.
+    pub fn program(&self, name: &str) -> Command {
+        let mut command = Command::new(name);
+        command.current_dir(self.0.path()).stdin(Stdio::null());
         command.env("LAB_CACHE", self.path("cache")).env("SANDBOX", self.0.path()).env_remove("GITHUB_ACTIONS");
         command.env("CUDA_VISIBLE_DEVICES", "").stdout(Stdio::piped()).stderr(Stdio::piped());
         command

@@ -68,6 +68,7 @@ def test_a_judged_implementation_has_its_diagnoses_and_a_picture_of_the_error(re
         "No known fault explains these 1 of 5 cases",
         "Declined: no bias 1 of 5 cases",
     ]
+    assert "1 of 5 cases were declined" in each(page, "#untested")[0]
     assert each(page, ".diagnosis:nth-of-type(2) .blocks span") == ["", "", "", "2"]
 
 

@@ -1,0 +1,6 @@
+#!/usr/bin/env bash
+# Runs the manual's console sessions, with the tools that the steps before this one have installed.
+set -euo pipefail
+source .ci/lib.sh
+
+cargo test --workspace --test cli -- --ignored manual::
