@@ -28,6 +28,10 @@ pub(crate) trait Backend: Send {
     fn memory(&mut self) -> Result<(usize, usize)>;
     /// `bytes` with `guard` more on either side, all filled with `poison` but still counting as unwritten.
     fn alloc(&mut self, bytes: usize, guard: usize, poison: Option<u8>) -> Result<u64>;
+    /// A copy of `bytes` in host memory that kernels can read, if that spares the device's own. `free` takes it too.
+    fn pin(&mut self, _bytes: &[u8]) -> Option<u64> {
+        None
+    }
     fn free(&mut self, address: u64, guard: usize);
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()>;

@@ -84,6 +84,14 @@ impl Device {
         self.upload(values).map(Buffer::into_constant)
     }
 
+    /// For a large constant table of which a launch reads little. A card with memory of its own reads it from the
+    /// host's, if that can be pinned.
+    pub fn upload_table(&self, bytes: &[u8]) -> Result<Buffer<u8>> {
+        let pinned = self.stream().pin(bytes);
+        pinned
+            .map_or_else(|| self.upload_constant(bytes), |address| Ok(Buffer::new(self.clone(), address, bytes.len())))
+    }
+
     /// Compiles kernels in parallel. Otherwise each is compiled at its first launch.
     pub fn prepare(&self, kernels: &[Kernel]) -> Result<()> {
         self.stream().prepare(kernels)

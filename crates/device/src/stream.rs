@@ -175,6 +175,12 @@ impl Stream {
         Ok(address)
     }
 
+    pub fn pin(&mut self, bytes: &[u8]) -> Option<u64> {
+        let address = self.backend.pin(bytes)?;
+        self.buffers.insert(address, Allocation { bytes: bytes.len(), counted_bytes: 0, poison: None });
+        Some(address)
+    }
+
     pub fn free(&mut self, address: u64) {
         let Some(allocation) = self.buffers.remove(&address) else { return };
         if let Err(error) = self.check_guard(address, allocation) {

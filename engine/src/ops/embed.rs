@@ -36,7 +36,7 @@ pub(crate) fn kernel(dtype: Dtype) -> Kernel {
 
 impl Embedding {
     pub fn load(device: &Device, table: &Tensor) -> Result<Self> {
-        let uploaded = device.upload_constant(table.bytes())?;
+        let uploaded = device.upload_table(table.bytes())?;
         table.release();
         crate::matrix::evict_files(device, [table]);
         Ok(Self { table: uploaded, dtype: table.dtype(), hidden: table.shape()[1] })

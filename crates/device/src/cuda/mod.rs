@@ -15,7 +15,7 @@ pub use driver::stub_driver;
 use driver::{Driver, check, output};
 use nvrtc::Nvrtc;
 use staging::Staging;
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const DEPENDENT_LAUNCH_SINCE_ARCH: u32 = 90;
 const HOST_RESERVE_BYTES: usize = 4 << 30;
@@ -63,6 +63,8 @@ pub(crate) struct Cuda {
     stream: sys::CUstream,
     modules: Vec<launch::Module>,
     staging: Option<Staging>,
+    /// The buffers that lie in host memory.
+    pinned: BTreeSet<u64>,
     dependent_launch: bool,
     synchronous: bool,
     /// Only a launch that directly follows another is dependent, so copies and graphs keep the stream's plain order.
@@ -98,6 +100,7 @@ impl Cuda {
             stream,
             modules: Vec::new(),
             staging: None,
+            pinned: BTreeSet::new(),
             dependent_launch: arch >= DEPENDENT_LAUNCH_SINCE_ARCH && !options.plain_launches,
             synchronous: options.synchronous,
             after_kernel: false,
@@ -175,12 +178,33 @@ impl Backend for Cuda {
         Ok(start + guard as u64)
     }
 
+    fn pin(&mut self, bytes: &[u8]) -> Option<u64> {
+        if self.shares_host_memory {
+            return None;
+        }
+        // SAFETY: the new memory has room for the bytes. With unified addressing, kernels know it by the same address.
+        let copy = |_: &mut Self| unsafe {
+            let start = output(|start| sys::cuMemHostAlloc(start, bytes.len(), sys::CU_MEMHOSTALLOC_DEVICEMAP))?;
+            start.cast::<u8>().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            Ok(start as u64)
+        };
+        let address = self.with_context("pinning", copy).ok()?;
+        self.pinned.insert(address);
+        Some(address)
+    }
+
     fn free(&mut self, address: u64, guard: usize) {
         // A fault found here stays with the context, and the next call reports it.
         let _ = self.with_context("freeing", |cuda| {
             cuda.drain()?;
-            // SAFETY: `alloc` made it, and nothing queued uses it.
-            check(unsafe { sys::cuMemFree_v2(address - guard as u64) })
+            // SAFETY: `pin` or `alloc` made it, and nothing queued uses it.
+            check(unsafe {
+                if cuda.pinned.remove(&address) {
+                    sys::cuMemFreeHost(address as *mut _)
+                } else {
+                    sys::cuMemFree_v2(address - guard as u64)
+                }
+            })
         });
     }
 
