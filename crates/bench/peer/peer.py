@@ -1,6 +1,6 @@
 """Times exllamav3 with its default settings, and prints what `lab bench --json` would.
 
-It takes those of `lab bench`'s arguments that compare.py uses.
+It takes those of `lab bench`'s arguments that compare.py uses. `logits` prints the next token's, for each prompt.
 """
 
 import argparse
@@ -71,43 +71,66 @@ def moe(folder: str) -> Iterator[Row]:
         yield row("MoE block, 6 of 216 experts", rows, microseconds)
 
 
-def generation(folder: str, sequences: int, contexts: list[int]) -> Iterator[Row]:
+def load_generator(folder: str, sequences: int, context: int, chunk: int) -> tuple[Config, Generator]:
     config = Config.from_directory(folder)
     model = Model.from_config(config)
-    cache = Cache(model, max_num_tokens=sequences * (max(contexts) + 1024), max_batch_size=sequences)
-    model.load("cuda:0")
-    generator = Generator(model, cache, Tokenizer(config), max_batch_size=sequences)
-    for index, context in enumerate([min(contexts[0], 4096), *contexts]):
-        is_warm_up = index == 0
+    cache = Cache(model, max_num_tokens=sequences * (context + 1024), max_batch_size=sequences)
+    model.load("cuda:0", max_chunk_size=chunk)
+    return config, Generator(model, cache, Tokenizer(config), max_batch_size=sequences, max_chunk_size=chunk)
+
+
+def logits(folder: str, prompts: list[list[int]], chunk: int) -> Iterator[Row]:
+    config, generator = load_generator(folder, 1, 1024, chunk)
+    for prompt in prompts:
+        generator.enqueue(Job(torch.tensor([prompt]), max_new_tokens=2, sampler=GreedySampler(), return_logits=True))
+        steps = []
+        while generator.num_remaining_jobs():
+            steps += [result["logits"] for result in generator.iterate() if "logits" in result]
+        yield {"logits": steps[0][0, 0, : config.vocab_size].float().tolist()}
+
+
+def generation(folder: str, sequences: int, contexts: list[int], chunk: int, prefills: int) -> Iterator[Row]:
+    config, generator = load_generator(folder, sequences, max(contexts), chunk)
+
+    def run(context: int, steps: int) -> tuple[float, float]:
+        """The seconds of a prefill of new ids, which no cached page can serve, and of the median decode step."""
         for _ in range(sequences):
             prompt = torch.randint(2, config.vocab_size, (1, context))
-            generator.enqueue(Job(prompt, max_new_tokens=20 if is_warm_up else STEPS, sampler=GreedySampler()))
+            generator.enqueue(Job(prompt, max_new_tokens=steps, sampler=GreedySampler()))
         stamps, last = [], {}
         while generator.num_remaining_jobs():
             streaming = [result for result in generator.iterate() if result["stage"] == "streaming"]
             if len(streaming) == sequences:
                 stamps.append(time.perf_counter())
                 last = streaming[-1]
-        if is_warm_up:
-            continue
+        return last.get("time_prefill", 0.0), statistics.median(later - earlier for earlier, later in pairwise(stamps))
+
+    run(min(contexts[0], 2 * chunk), 20)
+    for context in contexts:
+        runs = [run(context, STEPS) for _ in range(prefills)]
         if sequences == 1:
-            yield row(f"prefill, 1 × {context} tokens", context, 1e6 * last["time_prefill"])
-        gap = statistics.median(later - earlier for earlier, later in pairwise(stamps))
-        yield row(f"decode, {sequences} × {context} tokens", sequences, 1e6 * gap)
+            seconds = [prefill for prefill, _ in runs]
+            median = row(f"prefill, 1 × {context} tokens", context, 1e6 * statistics.median_high(seconds))
+            yield {**median, "runs_tokens_per_second": [context / it for it in seconds]}
+        yield row(f"decode, {sequences} × {context} tokens", sequences, 1e6 * runs[-1][1])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", choices=["linear", "moe", "decode", "batch"])
+    parser.add_argument("work", choices=["linear", "moe", "decode", "batch", "logits"])
     parser.add_argument("--codebook", choices=list(MARKERS))
     parser.add_argument("--checkpoint")
     parser.add_argument("--context", type=int, nargs="+")
+    parser.add_argument("--chunk", type=int, default=2048)
+    parser.add_argument("--prefills", type=int, default=1)
+    parser.add_argument("--prompts", type=json.loads, help="for logits: a JSON array of arrays of ids")
     args = parser.parse_args()
     work = {
         "linear": linear(args.codebook),
         "moe": moe(args.checkpoint),
-        "decode": generation(args.checkpoint, 1, args.context),
-        "batch": generation(args.checkpoint, 8, [1024]),
+        "decode": generation(args.checkpoint, 1, args.context, args.chunk, args.prefills),
+        "batch": generation(args.checkpoint, 8, [1024], args.chunk, 1),
+        "logits": logits(args.checkpoint, args.prompts, args.chunk),
     }
     with torch.inference_mode():
         rows = list(work[args.work])

@@ -38,13 +38,13 @@ fn step_bytes(engine: &Engine, rows: usize, sequences: usize, context: usize) ->
 }
 
 impl Bench {
-    /// For each (sequences, context): a prefill of random tokens, then the median of `steps` decode steps.
+    /// For each (sequences, context): the median of `prefills` prefills of random tokens, then of `steps` decode steps.
     pub fn generation(
         &self,
         weights: &Weights,
         chunk: Option<usize>,
         runs: &[(usize, usize)],
-        steps: usize,
+        (prefills, steps): (usize, usize),
         mut report: impl FnMut(Row),
     ) -> Result<()> {
         let mut settings = Settings::default();
@@ -55,10 +55,21 @@ impl Bench {
         settings.context = runs.iter().map(tokens).max().unwrap_or(1);
         settings.sequences = runs.iter().map(|&(sequences, _)| sequences).max().unwrap_or(1);
         let mut engine = Engine::from_weights(&self.device, weights, &settings, |_, _| {})?;
+        let mut random = Random::new(3);
         for &(count, context) in runs {
+            // No prompt comes twice, so nothing of one can be reused.
+            let mut generate =
+                |context, steps| self.generate(&mut engine, &mut random, count, context, steps, settings.chunk);
             // The first pass only warms up, on a prompt long enough to reach every kernel.
-            self.generate(&mut engine, count, context.min(2 * settings.chunk), 1, settings.chunk)?;
-            self.generate(&mut engine, count, context, steps, settings.chunk)?.into_iter().for_each(&mut report);
+            generate(context.min(2 * settings.chunk), 1)?;
+            let mut rows: Vec<Row> =
+                (1..prefills).map(|_| generate(context, 1).map(|[row, _]| row)).collect::<Result<_>>()?;
+            let [prefill, decode] = generate(context, steps)?;
+            rows.push(prefill);
+            let runs_tokens_per_second = rows.iter().map(|row| row.tokens_per_second).collect();
+            rows.sort_by(|a, b| a.microseconds.total_cmp(&b.microseconds));
+            report(Row { runs_tokens_per_second, ..rows.swap_remove(prefills / 2) });
+            report(decode);
         }
         Ok(())
     }
@@ -66,12 +77,13 @@ impl Bench {
     fn generate(
         &self,
         engine: &mut Engine,
+        random: &mut Random,
         count: usize,
         context: usize,
         steps: usize,
         chunk: usize,
     ) -> Result<[Row; 2]> {
-        let (mut random, vocabulary) = (Random::new(3), engine.config().vocab_size);
+        let vocabulary = engine.config().vocab_size;
         let sequences: Vec<Sequence> = (0..count).map(|_| engine.begin()).collect::<Result<_>>()?;
         let mut prompts = |length: usize| -> Vec<Vec<u32>> {
             (0..count).map(|_| (0..length).map(|_| random.below(vocabulary) as u32).collect()).collect()

@@ -15,6 +15,8 @@ pub struct Row {
     /// For each call.
     pub microseconds: f64,
     pub tokens_per_second: f64,
+    /// Of a prefill: the rate of each run, of which the row gives the median.
+    pub runs_tokens_per_second: Vec<f64>,
     /// The least that a call must read: its weights once, and its state.
     pub bytes: usize,
     /// Those bytes a second, over the copy bandwidth.
@@ -52,6 +54,7 @@ impl crate::Bench {
             context,
             microseconds: seconds * 1e6,
             tokens_per_second: rows as f64 / seconds,
+            runs_tokens_per_second: Vec::new(),
             bytes,
             bandwidth_share: bytes as f64 / seconds / self.copy_bandwidth,
             kernels,

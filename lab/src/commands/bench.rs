@@ -43,6 +43,9 @@ pub struct Args {
     /// The most tokens in one forward pass [default: as in `lab run`]
     #[arg(long, value_name = "N")]
     chunk: Option<usize>,
+    /// How many times to run each prefill; a row gives the median
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u8).range(1..))]
+    prefills: u8,
     /// List each row's kernels, slowest first
     #[arg(long)]
     profile: bool,
@@ -175,7 +178,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
             &weights,
             subject.args.chunk,
             &generations,
-            if subject.is_gpu { 200 } else { 3 },
+            (subject.args.prefills.into(), if subject.is_gpu { 200 } else { 3 }),
             &mut report,
         )?;
     }
@@ -190,6 +193,9 @@ fn describe(row: &Row, with_kernels: bool) -> String {
     let (megabytes, percent) = (row.bytes as f64 / 1e6, 100.0 * row.bandwidth_share);
     let mut text =
         format!("{name:44} {rows:5} {microseconds:11.1} {tokens_per_second:11.1} {megabytes:9.1} {percent:6.1}%\n");
+    if row.runs_tokens_per_second.len() > 1 {
+        text += &format!("  the runs, in tokens/s: {:.1?}\n", row.runs_tokens_per_second);
+    }
     for time in row.kernels.iter().filter(|_| with_kernels) {
         text += &format!("  {:11.1} µs {:4.0} × {} {:?}\n", time.microseconds, time.launches, time.kernel, time.grid);
     }

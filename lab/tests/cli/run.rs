@@ -104,9 +104,13 @@ fn doctor_finds_the_cpu_device_and_says_what_cuda_lacks() {
 
 #[test]
 fn bench_times_a_checkpoints_prefill_and_decoding_on_the_cpu_device() {
-    let ran = with_model(&cut_down(1)).engine("bench decode --context 2 --checkpoint model --device cpu --json");
+    let ran =
+        with_model(&cut_down(1)).engine("bench decode --context 2 --prefills 3 --checkpoint model --device cpu --json");
     let rows = ran.is(0, "").json()["rows"].as_array().unwrap().clone();
     assert!(rows.len() == 2 && rows.iter().all(|row| row["tokens_per_second"].as_f64() > Some(0.0)), "{rows:?}");
+    let mut runs: Vec<f64> = serde_json::from_value(rows[0]["runs_tokens_per_second"].clone()).unwrap();
+    runs.sort_by(f64::total_cmp);
+    assert_eq!((runs.len(), rows[0]["tokens_per_second"].as_f64()), (3, Some(runs[1])));
 }
 
 #[test]
