@@ -10,12 +10,8 @@ use crate::ops::attend::HEAD_WIDTH;
 use crate::ops::hyper::STREAMS;
 use crate::ops::indexer::INDEX_WIDTH;
 use crate::ops::rope::ROPE_WIDTH;
-use crate::ops::tile::Tile;
 use crate::trunk::SCORED_ROWS;
 use crate::{Error, Request, Result, Sampling, Settings};
-
-/// With fewer rows, the linear layers leave multiprocessors idle.
-const SHORTEST_USEFUL_CHUNK: usize = 512;
 
 /// The most that the engine takes of one size. The gates have a case at each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,13 +97,6 @@ pub fn exceeded(config: &Config) -> Vec<String> {
 /// The most tokens in one sequence.
 pub fn longest_sequence(config: &Config) -> usize {
     config.max_position_embeddings.min(POSITIONS.most)
-}
-
-/// The chunk that about fills the largest tile of each expert. Four times that is about 15% faster, at four times
-/// the scratch memory.
-pub fn useful_chunk(config: &Config) -> usize {
-    let filling = Tile::LARGEST.rows() * config.n_routed_experts / config.num_experts_per_tok;
-    1 << filling.clamp(SHORTEST_USEFUL_CHUNK, Settings::default().chunk).ilog2()
 }
 
 pub(crate) fn capacity(settings: &Settings) -> Result<Capacity> {
@@ -202,10 +191,4 @@ impl Footprint {
     pub fn total(&self) -> usize {
         self.state.saturating_add(self.weights + self.scratch)
     }
-}
-
-#[test]
-fn the_chunk_grows_with_the_experts() {
-    let chunk = |n_routed_experts| useful_chunk(&Config { n_routed_experts, ..Config::v4_flash() });
-    assert_eq!([6, 32, 64, 216, 1024].map(chunk), [512, 512, 1024, 2048, 2048]);
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use exl3_checkpoint::Weights;
 use exl3_checkpoint::random::Random;
 use exl3_engine::cache::PAGE_TOKENS;
-use exl3_engine::{Engine, Feed, Result, Sequence, Settings, limits};
+use exl3_engine::{Engine, Feed, Result, Sequence, Settings};
 
 use crate::row::Work;
 use crate::timing::{kernel_times, median};
@@ -48,7 +48,7 @@ impl Bench {
         mut report: impl FnMut(Row),
     ) -> Result<()> {
         let mut settings = Settings::default();
-        settings.chunk = chunk.unwrap_or_else(|| limits::useful_chunk(&weights.config));
+        settings.chunk = chunk.unwrap_or(settings.chunk);
         let tokens = |&(sequences, context): &(usize, usize)| {
             sequences * (context + steps + WARM_UP_STEPS + 1).next_multiple_of(PAGE_TOKENS)
         };

@@ -3,7 +3,7 @@
 use exl3_checkpoint::Weights;
 use exl3_device::Device;
 use exl3_engine::Settings;
-use exl3_engine::limits::{Footprint, useful_chunk};
+use exl3_engine::limits::Footprint;
 
 use super::CheckPlan;
 use crate::harness::Result;
@@ -24,9 +24,7 @@ impl Fit {
             settings.context = tokens;
             settings
         };
-        let mut running = with_context(context);
-        running.chunk = useful_chunk(&outline.config);
-        let to_run = Footprint::of(&outline, &running)?.total();
+        let to_run = Footprint::of(&outline, &with_context(context))?.total();
 
         let (mut part, settings) = (outline, with_context(plan.tokens.len()));
         let layers = std::mem::take(&mut part.layers);

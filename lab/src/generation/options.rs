@@ -10,9 +10,9 @@ use crate::built_in;
 
 #[derive(clap::Args)]
 pub struct EngineOptions {
-    /// The most tokens in one forward pass [default: 512 to 2048, by the number of experts]
-    #[arg(long, value_name = "N")]
-    chunk: Option<usize>,
+    /// The most tokens in one forward pass
+    #[arg(long, default_value_t = Settings::default().chunk, value_name = "N")]
+    chunk: usize,
 }
 
 impl EngineOptions {
@@ -24,7 +24,7 @@ impl EngineOptions {
         mut settings: Settings,
     ) -> anyhow::Result<Engine> {
         let (outline, folder) = (checkpoint.outline()?, || checkpoint.folder().display().to_string());
-        settings.chunk = self.chunk.unwrap_or_else(|| limits::useful_chunk(&outline.config));
+        settings.chunk = self.chunk;
         let device = Device::open(built_in::target(choice)?, exl3_engine::kernel_source(), Options::default())?;
         // Before any tensor is read, which takes a while in a large checkpoint.
         limits::check_fit(&device, &outline, &settings).with_context(folder)?;
