@@ -174,6 +174,52 @@ __device__ __forceinline__ void load_matrices_transposed(u32 (&r)[4], const void
 #endif
 }
 
+// ---- Hopper's wgmma: a product by four warps, which reads its second operand straight from shared memory. It has no
+// twin. Elsewhere the caller computes the same sums with `mma_f16`.
+
+// Comes between a thread's copies of a tile to shared memory and the barrier after which it is multiplied.
+template <int ROWS> __device__ __forceinline__ void fence_for_warpgroup_mma() {
+#if __CUDA_ARCH__ == 900 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+    if constexpr (ROWS >= 64) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+#endif
+}
+
+#if __CUDA_ARCH__ == 900 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+template <int ROWS, int EIGHTS>
+__device__ __forceinline__ void warpgroup_mma(float (&c)[EIGHTS][2][4], const u32 (&a)[2][8][2], const f16* b) {
+    // The address and the distance between eights of rows, both in units of 16 bytes, and the 128-byte swizzle.
+    const u64 descriptor = shared_address(b) / 16 | 64ull << 32 | 1ull << 62;
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+    for (int i = 0; i < ROWS / 8; i++) {
+        const int s = i % 2, p = i / 2 % 4 * 2, first = i / 8 * 8;
+#define SUMS(e) "+f"(c[first + e][s][0]), "+f"(c[first + e][s][1]), "+f"(c[first + e][s][2]), "+f"(c[first + e][s][3])
+        asm volatile(
+            "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
+            "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
+            : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5), SUMS(6), SUMS(7)
+            : "r"(a[s][p][0]), "r"(a[s][p][1]), "r"(a[s][p + 1][0]), "r"(a[s][p + 1][1]),
+              "l"(descriptor + 64 * first + p));
+#undef SUMS
+    }
+    asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
+}
+#endif
+
+// c[e][s] += a[s] (16 x 64) . rows 8e to 8e + 7 of b, if the card and the tile allow it. a[s][p][h] is columns 8p + t
+// and 8p + t + 1 of row g + 8h. b is aligned to 1,024 bytes, and its row r has its 16-byte run p at place p ^ r % 8.
+template <int EIGHTS>
+__device__ __forceinline__ bool try_warpgroup_mma(float (&c)[EIGHTS][2][4], const u32 (&a)[2][8][2], const f16* b,
+                                                  bool needs_only_64_rows) {
+#if __CUDA_ARCH__ == 900 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+    if constexpr (EIGHTS >= 8) {
+        needs_only_64_rows ? warpgroup_mma<64>(c, a, b) : warpgroup_mma<8 * EIGHTS>(c, a, b);
+        return true;
+    }
+#endif
+    return false;
+}
+
 // ---- Asynchronous copies of 16 aligned bytes, past L1. Other threads need a barrier after the copier's wait.
 
 __device__ __forceinline__ void copy_async(void* shared, const void* global) {
@@ -238,7 +284,7 @@ __device__ __forceinline__ uint4 load_streaming(const uint4* global) {
 #endif
 }
 
-// For data that another block of this launch wrote: reads L2, never a stale line of L1.
+// For data that another block of this launch wrote, or that is read before the wait. It never reads a stale line of L1.
 __device__ __forceinline__ u32 load_fresh(const u32* global) {
 #ifdef __CUDA_ARCH__
     u32 v;
@@ -262,6 +308,19 @@ __device__ __forceinline__ float4 load_fresh(const float4* global) {
 #endif
 }
 
+// Counts from 0 to `last` and round again, and returns the count before. It has a fence on either side.
+__device__ __forceinline__ u32 count_arrival(u32* global, u32 last) {
+    u32 before;
+#ifdef __CUDA_ARCH__
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;" : "=r"(before) : "l"(global), "r"(last) : "memory");
+#else
+    __threadfence();
+    before = cpu::atomic(global, last, [](u32 count, u32 last) { return count < last ? count + 1 : 0; });
+    __threadfence();
+#endif
+    return before;
+}
+
 // A hint. Whatever the address, it changes no result.
 __device__ __forceinline__ void prefetch_l2(const void* global) {
 #ifdef __CUDA_ARCH__
@@ -269,7 +328,7 @@ __device__ __forceinline__ void prefetch_l2(const void* global) {
 #endif
 }
 
-// ---- Dependent launch: on sm_90 and later a kernel may start while earlier ones still run.
+// ---- Programmatic dependent launch: on sm_90 and later a kernel may start while earlier ones still run.
 
 // Comes before any global write, and before any read of what an earlier launch wrote. The compiler may move loads
 // through `const __restrict__` pointers above it, so keep those for data that no kernel writes.
@@ -290,11 +349,11 @@ __device__ __forceinline__ void release_next_kernel() {
 #endif
 }
 
-// The launch's `shared_bytes`, 16-byte aligned.
+// The launch's `shared_bytes`, aligned as wgmma needs.
 template <class T>
 __device__ __forceinline__ T* dynamic_shared() {
 #ifdef __CUDA_ARCH__
-    extern __shared__ __align__(16) u8 dynamic_shared_bytes[];
+    extern __shared__ __align__(__CUDA_ARCH__ == 900 ? 1024 : 16) u8 dynamic_shared_bytes[];
     return reinterpret_cast<T*>(dynamic_shared_bytes);
 #else
     return static_cast<T*>(cpu::dynamic_shared());

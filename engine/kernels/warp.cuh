@@ -12,7 +12,8 @@ __device__ __forceinline__ bool is_first_lane() { return lane_id() == 0; }
 __device__ __forceinline__ bool is_first_thread() { return threadIdx.x == 0; }
 __device__ __forceinline__ float minus_infinity() { return __uint_as_float(0xff800000u); }
 
-// Whatever a kernel does before this overlaps the previous kernel, and may touch only weights.
+// Whatever a kernel does before this overlaps the previous kernel. It may read weights and, with `load_fresh`, what the
+// kernels before that one wrote: they had ended when it released this one.
 __device__ __forceinline__ void await_inputs() {
     wait_for_previous_kernel();
     release_next_kernel();
@@ -101,6 +102,10 @@ __device__ __forceinline__ void store2(float* to, float x, float y) {
     *reinterpret_cast<float2*>(to) = make_float2(x, y);
 }
 __device__ __forceinline__ void store2(f16* to, float x, float y) { *reinterpret_cast<u32*>(to) = pack_f16x2(x, y); }
+
+__device__ __forceinline__ float load_fresh(const float* from) {
+    return __uint_as_float(load_fresh(reinterpret_cast<const u32*>(from)));
+}
 
 __device__ __forceinline__ float load1(const float* from) { return *from; }
 __device__ __forceinline__ float load1(const f16* from) { return to_f32(*from); }

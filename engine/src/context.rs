@@ -22,7 +22,7 @@ pub(crate) const SCORE_BYTES: usize = 48 << 20;
 pub struct Tuning {
     /// How many multiprocessors a launch should fill.
     pub multiprocessors: usize,
-    /// An expert with more rows than this takes the per-expert arm.
+    /// An expert with more rows than this takes the per-expert arm, in a pass longer than a round.
     pub fused_rows: usize,
     /// The indexer takes as many rows at a time as have their scores fit in this.
     pub score_bytes: usize,

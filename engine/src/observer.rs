@@ -29,7 +29,8 @@ pub enum Stage {
     RouterLogits,
     ExpertIds,
     ExpertWeights,
-    /// For each slot: its unit, its arm (0 fused, 1 per-expert) and the bits of its weight.
+    /// For each slot: its unit, its arm (0 fused, 1 per-expert) and the bits of its weight. Absent for one token that only
+    /// the fused arm can take, which needs no plan.
     Slots,
     ExpertsOut,
     /// One row for each sequence whose feed ends in this step.

@@ -70,7 +70,7 @@ impl Tile {
     pub(crate) fn shape(self, panels: usize, row_tiles: usize, splits: usize, groups: usize) -> Shape {
         let halves = match self {
             Self::Resident(rows) => rows * (groups.div_ceil(splits) * GROUP + ROW_PADDING),
-            Self::Streamed(rows) => 2 * rows * (GROUP + ROW_PADDING),
+            Self::Streamed(rows) => 2 * rows * GROUP,
         };
         let products = self.rows().next_multiple_of(8) * PRODUCT_PITCH;
         Shape { grid: [panels, row_tiles, splits], threads: THREADS, shared: (2 * halves).max(4 * products) }

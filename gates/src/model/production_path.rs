@@ -78,7 +78,8 @@ fn fused_arm(exam: &mut Exam) -> Result<()> {
     require(unfused == 0, Reason::NotLaunched, || {
         format!("{unfused} of {} slots took the per-expert arm", arms.len())
     })?;
-    exam.same("slots", &[arms.len()], &[3 * weights.layers.len() * (weights.config.num_experts_per_tok + 1)])
+    // The decode step's one token has no plan, and `decode-alone` sees which arm that launches.
+    exam.same("slots", &[arms.len()], &[2 * weights.layers.len() * (weights.config.num_experts_per_tok + 1)])
 }
 
 /// Submits a random prompt of each length and steps to their end, as the server does. Returns each step's log.
@@ -132,6 +133,9 @@ fn check_decode_step(exam: &mut Exam, log: &[LogEntry], sequences: usize) -> Res
             format!("a decode step did not launch {function}")
         })?;
     }
+    require(grids("moe_per_expert_gemm").is_empty(), Reason::NotLaunched, || {
+        "a decode step launched the per-expert arm".to_owned()
+    })?;
     let rows: u32 = grids("embed").iter().map(|grid| grid[0]).sum();
     exam.same("rows in a decode step", &[rows as usize], &[sequences])?;
 

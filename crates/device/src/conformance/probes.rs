@@ -275,6 +275,8 @@ fn memory() -> Vec<Probe> {
             })
         })
     };
+    let arrivals =
+        "r[1] = __reduce_add_sync(ALL, count_arrival(warp_out, 4)); __syncthreads(); r[0] = load_fresh(warp_out);";
     let returned = "r[0] = atomicExch(&rows[lane].x, a[4]), r[1] = atomicMin(&rows[lane].x, a[5]), \
                     r[2] = atomicAdd((int*)&rows[lane].x, 1), r[3] = rows[lane].x;";
     vec![
@@ -285,6 +287,7 @@ fn memory() -> Vec<Probe> {
             [a[1], a[2].wrapping_sub(a[3]), a[4].wrapping_sub(a[5]), a[6].wrapping_sub(a[7])]
         }),
         scalar("load_fresh", BITS, fresh, |a| [a[1], a[4].wrapping_sub(a[5]), a[6].wrapping_sub(a[7])]),
+        probe("count_arrival", BITS, arrivals, |_, _| [32 % 5, 6 * (1 + 2 + 3 + 4) + 1]),
         atomics("shared atomics", "cells"),
         atomics("global atomics", "warp_out"),
         scalar("what atomics return", BITS, returned, |a| [a[0], a[4], a[4].min(a[5]), a[4].min(a[5]).wrapping_add(1)]),

@@ -25,7 +25,9 @@ pub fn compile_for(arch: u32, source: &Source, kernel: &Kernel) -> Result<Resour
 
 pub(super) fn compile_with(nvrtc: &Nvrtc, arch: u32, source: &Source, kernel: &Kernel) -> Result<Resources> {
     let files = source.unit(kernel)?;
-    let mut flags = vec![format!("--gpu-architecture=sm_{arch}")];
+    // The suffix admits `wgmma`, which no other architecture has.
+    let suffix = if arch == 90 { "a" } else { "" };
+    let mut flags = vec![format!("--gpu-architecture=sm_{arch}{suffix}")];
     flags.extend(
         ["--std=c++17", "--fmad=false", "-default-device", "-lineinfo", "--ptxas-options=-v"].map(String::from),
     );

@@ -55,6 +55,19 @@ pub struct PlanArgs {
     pub fused_rows: u32,
 }
 
+/// `Plan` of `moe.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct PlanView {
+    pub slots: Ptr<u32>,
+    pub ids: Ptr<u32>,
+    pub weights: Ptr<f32>,
+    pub ranks: u32,
+    pub shared_slot: u32,
+    pub shared_unit: u32,
+    pub unused: u32,
+}
+
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct GatherArgs {
@@ -70,6 +83,7 @@ pub struct GatherArgs {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct GemmArgs {
     pub units: Ptr<Descriptor>,
+    pub plan: PlanView,
     pub jobs: Ptr<u32>,
     pub job_count: Ptr<u32>,
     pub order: Ptr<u32>,
@@ -87,7 +101,7 @@ pub struct GemmArgs {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct ActivateArgs {
     pub units: Ptr<Descriptor>,
-    pub slots: Ptr<u32>,
+    pub plan: PlanView,
     pub products: Ptr<f32>,
     pub intermediate: Ptr<f16>,
     pub split_stride: u64,
@@ -101,7 +115,7 @@ pub struct ActivateArgs {
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct CombineArgs {
     pub units: Ptr<Descriptor>,
-    pub slots: Ptr<u32>,
+    pub plan: PlanView,
     pub products: Ptr<f32>,
     pub output: Ptr<f32>,
     pub split_stride: u64,

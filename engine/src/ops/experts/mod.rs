@@ -68,7 +68,6 @@ impl Experts {
         weights: Ptr<f32>,
     ) -> Result<Scratch<f32>> {
         let plan = Dispatch::launch(context, &self.units, self.top_k, tokens, ids, weights)?;
-        context.show(Stage::Slots, &plan.slots)?;
 
         let is_streamed = plan.schedules.iter().any(|schedule| matches!(schedule.tile, Tile::Streamed(_)));
         let gathered = is_streamed.then(|| self.gather(context, &plan, input)).transpose()?;
@@ -91,7 +90,7 @@ impl Experts {
         let transformed = context.scratch(plan.slot_count(), 2 * self.hidden_groups() * GROUP)?;
         let args = GatherArgs {
             units: self.units.descriptors.ptr(),
-            slots: plan.slots.ptr(),
+            slots: plan.view.slots,
             input,
             transformed: transformed.ptr(),
             hidden: self.units.hidden as u32,
@@ -125,6 +124,7 @@ impl Experts {
             let counts_arrivals = schedule.arm == args::Arm::PerExpert && splits > 1;
             let args = GemmArgs {
                 units: self.units.descriptors.ptr(),
+                plan: plan.view,
                 jobs: schedule.jobs.ptr(),
                 job_count: plan.job_counts.ptr().add(schedule.arm as usize),
                 order: plan.order.ptr(),
@@ -167,7 +167,7 @@ impl Experts {
         let intermediate = context.scratch(plan.slot_count(), panels * GROUP)?;
         let args = ActivateArgs {
             units: self.units.descriptors.ptr(),
-            slots: plan.slots.ptr(),
+            plan: plan.view,
             products: gate_up.values.ptr(),
             intermediate: intermediate.ptr(),
             split_stride: gate_up.split_stride,
@@ -186,7 +186,7 @@ impl Experts {
         let output = context.scratch(plan.tokens, self.units.hidden)?;
         let args = CombineArgs {
             units: self.units.descriptors.ptr(),
-            slots: plan.slots.ptr(),
+            plan: plan.view,
             products: down.values.ptr(),
             output: output.ptr(),
             split_stride: down.split_stride,

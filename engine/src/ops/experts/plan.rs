@@ -2,10 +2,11 @@
 
 use exl3_device::Ptr;
 
-use super::args::{Arm, PlanArgs, RECORD_WORDS, dispatch_kernel};
+use super::args::{Arm, PlanArgs, PlanView, RECORD_WORDS, dispatch_kernel};
 use super::units::Units;
 use crate::Result;
 use crate::context::{Context, Scratch, Shape};
+use crate::observer::Stage;
 use crate::ops::ptr_or_null;
 use crate::ops::tile::Tile;
 use crate::step::ROUND_ROWS;
@@ -20,7 +21,8 @@ pub struct Schedule {
 
 pub struct Dispatch {
     pub schedules: Vec<Schedule>,
-    pub slots: Scratch<u32>,
+    pub view: PlanView,
+    _slots: Scratch<u32>,
     pub order: Scratch<u32>,
     pub job_counts: Scratch<u32>,
     pub tokens: usize,
@@ -93,9 +95,26 @@ impl Dispatch {
             args.jobs[schedule.arm as usize] = schedule.jobs.ptr();
             args.tile_rows[schedule.arm as usize] = schedule.tile.rows() as u32;
         }
-        let threads = slot_count.max(units.count).next_multiple_of(32).min(1024);
-        context.launch(&dispatch_kernel("moe_plan"), Shape::new(1, 1, threads).with_shared(8 * units.count), &args)?;
-        Ok(Self { schedules, slots, order, job_counts, tokens, slots_per_token })
+        let is_needed = tokens > 1 || schedules.iter().any(|schedule| schedule.arm == Arm::PerExpert);
+        if is_needed {
+            let threads = slot_count.max(units.count).next_multiple_of(32).min(1024);
+            context.launch(
+                &dispatch_kernel("moe_plan"),
+                Shape::new(1, 1, threads).with_shared(8 * units.count),
+                &args,
+            )?;
+            context.show(Stage::Slots, &slots)?;
+        }
+        let view = PlanView {
+            slots: if is_needed { slots.ptr() } else { Ptr::null() },
+            ids,
+            weights,
+            ranks: units.ranks as u32,
+            shared_slot: (top_k * units.ranks) as u32,
+            shared_unit: units.count as u32 - 1,
+            unused: 0,
+        };
+        Ok(Self { schedules, view, _slots: slots, order, job_counts, tokens, slots_per_token })
     }
 
     pub fn slot_count(&self) -> usize {

@@ -61,9 +61,17 @@ fn case(scenario: Scenario, thresholds: &[usize], compare: fn(&mut Exam, &Loaded
     if is_full_size { case.gpu_only() } else { case }.launching_exactly(kernels)
 }
 
+/// One token needs none, unless it may take the per-expert arm.
+fn has_plan(scenario: &Scenario, fused_rows: usize) -> bool {
+    scenario.loads.iter().sum::<usize>() > scenario.top_k || scenario.biased || fused_rows == 0
+}
+
 fn kernels(scenario: &Scenario, fused_rows: usize) -> Vec<Kernel> {
     let formats: Vec<_> = scenario.formats.into_iter().chain(scenario.shared.map(|(_, format)| format)).collect();
-    let mut kernels = Vec::from(["moe_plan", "moe_combine"].map(|name| Kernel::new("moe_dispatch.cu", name)));
+    let mut kernels = vec![Kernel::new("moe_dispatch.cu", "moe_combine")];
+    if has_plan(scenario, fused_rows) {
+        kernels.push(Kernel::new("moe_dispatch.cu", "moe_plan"));
+    }
     if fused_rows > 0 {
         let down = if scenario.tile == Tile::Resident { Tile::Streamed(8) } else { scenario.tile };
         kernels.extend([scenario.tile, down].map(|tile| tile.kernel("moe_fused.cu", "moe_fused_gemm", &formats)));
@@ -85,7 +93,7 @@ struct Loaded {
     block: Block,
     experts: Experts,
     units_per_expert: usize,
-    splitting: Splitting,
+    scenario: Scenario,
 }
 
 impl Loaded {
@@ -101,11 +109,11 @@ impl Loaded {
             ..without_experts(block.x.width(), block.experts.len(), scenario.top_k)
         };
         let units_per_expert = if let Ranks::Apart(ranks) = scenario.ranks { ranks } else { 1 };
-        Ok(Self { experts: Experts::load(&exam.device, &moe)?, block, units_per_expert, splitting: scenario.splitting })
+        Ok(Self { experts: Experts::load(&exam.device, &moe)?, block, units_per_expert, scenario: scenario.clone() })
     }
 
     fn compared(&self) -> Vec<usize> {
-        compared_rows(self.block.x.count(), self.splitting == Splitting::Native)
+        compared_rows(self.block.x.count(), self.scenario.splitting == Splitting::Native)
     }
 
     fn expect(&self, exam: &Exam) -> Expected {
@@ -121,7 +129,7 @@ impl Loaded {
                 sender.send(words.chunks(seen.width).map(|slot| (slot[0] as usize, slot[1] == 0)).collect()).ok();
             }
         };
-        let mut context = self.splitting.context(exam)?.observed_by(Some(Arc::new(Mutex::new(observer))));
+        let mut context = self.scenario.splitting.context(exam)?.observed_by(Some(Arc::new(Mutex::new(observer))));
         // The default is left alone, since it is part of what is tested.
         if fused_rows != FUSED_ROWS {
             context.tuning.fused_rows = fused_rows;
@@ -135,10 +143,11 @@ impl Loaded {
         // The first output stays alive, or the second would find the right values already in its memory.
         let output = forward(&context)?;
         let y = Rows::widen(self.block.x.width(), &output.read()?);
-        self.splitting.check(exam)?;
+        self.scenario.splitting.check(exam)?;
         let slots: Vec<_> = slots.try_recv().unwrap_or_default();
-        exam.same("each slot's unit, and whether it is fused", &slots, &self.slots(fused_rows))?;
-        if self.splitting != Splitting::Never {
+        let planned = if has_plan(&self.scenario, fused_rows) { self.slots(fused_rows) } else { Vec::new() };
+        exam.same("each slot's unit, and whether it is fused", &slots, &planned)?;
+        if self.scenario.splitting != Splitting::Never {
             // With no observer the host never waits, so each launch overlaps the one before.
             let context = context.observed_by(None);
             exam.repeats(&y, || Ok(Rows::widen(y.width(), &forward(&context)?.read()?)))?;
