@@ -5,6 +5,7 @@
 
 pub mod attention;
 pub mod compressor;
+pub mod drafter;
 pub mod exl3;
 pub mod fp8;
 pub mod hyper;
@@ -12,6 +13,7 @@ pub mod indexer;
 pub mod linear;
 pub mod model;
 pub mod moe;
+pub mod mxfp4;
 pub mod norm;
 mod observer;
 mod products;

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use crate::exl3::{self, BLOCK};
 use crate::products::matrix_product;
 use crate::rows::{add_scaled, multiply, vector};
-use crate::{Precision, Rounding, Rows, fp8};
+use crate::{Precision, Rounding, Rows, fp8, mxfp4};
 
 /// The layer's output, with its input and output rounded.
 pub fn apply(layer: &Linear, x: &Rows, rounding: Rounding) -> Rows {
@@ -81,6 +81,9 @@ fn each_dense_block<T: Send>(layer: &Linear, visit: impl Fn(Rows) -> T + Sync + 
         Matrix::Dense(weight) => blocks.map(|block| visit(Rows::from_tensor(&weight.rows(rows(block))))).collect(),
         Matrix::Fp8 { weight, scale } => {
             blocks.map(|block| visit(fp8::dense_rows(weight, scale, rows(block)))).collect()
+        }
+        Matrix::Mxfp4 { weight, scale } => {
+            blocks.map(|block| visit(mxfp4::dense_rows(weight, scale, rows(block)))).collect()
         }
         Matrix::Exl3(exl3) => {
             let (suh, svh) = (exl3::scales(&exl3.suh), exl3::scales(&exl3.svh));

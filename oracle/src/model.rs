@@ -1,6 +1,6 @@
 //! The whole model, a layer at a time over the whole sequence.
 
-use exl3_checkpoint::{Config, Weights};
+use exl3_checkpoint::{Config, Layer, Weights};
 
 use crate::{Observer, Precision, Rounding, Rows, Selection, Stage, attention, hyper, linear, moe, norm};
 
@@ -59,12 +59,27 @@ pub fn layer(
     observer: &mut dyn Observer,
 ) -> Rows {
     let (config, layer) = (&weights.config, &weights.layers[index]);
+    let attend =
+        |x: &Rows, observer: &mut dyn Observer| attention::block(config, index, &layer.attn, x, rounding, observer);
+    layer_with(config, (index, layer), streams, tokens, attend, rounding, observer)
+}
+
+/// A layer of the trunk or a stage of the drafter, which differ only in what they `attend` to.
+pub(crate) fn layer_with(
+    config: &Config,
+    (index, layer): (usize, &Layer),
+    streams: &Rows,
+    tokens: &[u32],
+    attend: impl FnOnce(&Rows, &mut dyn Observer) -> Rows,
+    rounding: Rounding,
+    observer: &mut dyn Observer,
+) -> Rows {
     observer.stage(index, Stage::LayerIn, streams);
 
     let split = hyper::split(config, &layer.hc_attn, streams, Precision::F64);
     let x = rounding.rows(norm::weighted(split.collapsed, &layer.attn_norm, config.rms_norm_eps));
     observer.stage(index, Stage::AttentionIn, &x);
-    let y = attention::block(config, index, &layer.attn, &x, rounding, observer);
+    let y = attend(&x, observer);
     observer.stage(index, Stage::AttentionOut, &y);
     let streams = hyper::merge(&split.post, &split.comb, streams, &y, Precision::F64);
     observer.stage(index, Stage::StreamsAfterAttention, &streams);

@@ -29,6 +29,7 @@ pub struct Checkpoint {
     index: Index,
     /// Whether some file's names are unknown, so that a tensor which seems missing may be in it.
     has_unread_files: bool,
+    ignores_drafter: bool,
     /// Empty, except while `Summary` gathers every problem at once.
     pub(crate) problems: Vec<Problem>,
 }
@@ -121,6 +122,11 @@ impl Checkpoint {
         Error::unless_empty(std::mem::take(&mut self.problems)).map(|()| self)
     }
 
+    /// The trunk alone. The drafter's keys and tensors are then not checked.
+    pub fn without_drafter(self) -> Self {
+        Self { ignores_drafter: true, ..self }
+    }
+
     /// Where `config.json` and `tokenizer.json` are.
     pub fn folder(&self) -> &Path {
         &self.folder
@@ -189,7 +195,7 @@ impl Checkpoint {
     /// The folder's `config.json`, which must describe an EXL3 DeepSeek-V4.
     pub fn config(&self) -> Result<Config> {
         let file = self.folder.join(CONFIG_FILE);
-        let config = Config::read(&file)?;
+        let config = Config::read(&file, self.has_dspark_tensors() && !self.ignores_drafter)?;
         let may_be_exl3 = self.has_unread_files || self.tensors.keys().any(|name| name.ends_with(".trellis"));
         if !may_be_exl3 && Declared::read(&self.folder).is_some_and(|it| it.says("quant_method", "fp8")) {
             let cause = "the quantization (`quant_method`) is \"fp8\" and no layer is EXL3: convert the model first";
@@ -216,7 +222,7 @@ impl Checkpoint {
 
     /// One layer's checked expert block. Other tensors need not exist.
     pub fn moe(&self, config: &Config, layer: usize) -> Result<Moe> {
-        Loader::load(self, |loader| loader.moe(config, layer))
+        Loader::load(self, |loader| loader.moe(config, "layers", layer))
     }
 }
 

@@ -10,6 +10,7 @@ pub enum Dtype {
     F32,
     F8E4M3,
     F8E8M0,
+    I8,
     I16,
     I32,
     I64,
@@ -30,7 +31,7 @@ impl Dtype {
 impl From<safetensors::Dtype> for Dtype {
     fn from(stored: safetensors::Dtype) -> Self {
         use Dtype::*;
-        let known = [F16, Bf16, F32, F8E4M3, F8E8M0, I16, I32, I64];
+        let known = [F16, Bf16, F32, F8E4M3, F8E8M0, I8, I16, I32, I64];
         known.into_iter().find(|&dtype| safetensors::Dtype::from(dtype) == stored).unwrap_or(Other(stored))
     }
 }
@@ -43,6 +44,7 @@ impl From<Dtype> for safetensors::Dtype {
             Dtype::F32 => Self::F32,
             Dtype::F8E4M3 => Self::F8_E4M3,
             Dtype::F8E8M0 => Self::F8_E8M0,
+            Dtype::I8 => Self::I8,
             Dtype::I16 => Self::I16,
             Dtype::I32 => Self::I32,
             Dtype::I64 => Self::I64,

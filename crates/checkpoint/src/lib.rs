@@ -20,7 +20,7 @@ mod weights;
 mod write;
 
 pub use checkpoint::Checkpoint;
-pub use config::{Config, Yarn};
+pub use config::{Config, Dspark, Yarn};
 pub use dtype::Dtype;
 pub use error::{Error, Problem, Result};
 pub use index::Index;

@@ -23,7 +23,7 @@ pub enum Layout {
 /// The matrices that share one format.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Storage {
-    /// `EXL3`, or the type of a plain matrix.
+    /// `EXL3`, `MXFP4`, or the type of a plain matrix.
     pub format: String,
     /// Bits a weight.
     pub bits: f64,
@@ -41,7 +41,7 @@ pub struct Summary {
     pub files: usize,
     pub file_bytes: u64,
     pub tensors: usize,
-    /// Tensors that the model does not take, such as the drafter's.
+    /// Tensors that the model does not take, such as a vision tower's.
     pub unused_tensors: usize,
     /// Bytes of the tensors that the model takes.
     pub weight_bytes: u64,
@@ -106,6 +106,9 @@ fn storage(checkpoint: &Checkpoint, taken: &[&Tensor]) -> Vec<Storage> {
             (Some((layer, "trellis")), &[_, _, words]) => {
                 (tensor.dtype(), words, Some(checkpoint.marker_of(layer).map_or("3inst", Marker::name)))
             }
+            (Some((_, "weight")), [_, _]) if matches!(tensor.dtype(), Dtype::I8 | Dtype::Other(_)) => {
+                (Dtype::I8, 16 * 4, None)
+            }
             (Some((_, "weight")), [_, _]) => (tensor.dtype(), tensor.dtype().bytes_for(16 * 8).unwrap_or(0), None),
             _ => continue,
         };
@@ -114,7 +117,11 @@ fn storage(checkpoint: &Checkpoint, taken: &[&Tensor]) -> Vec<Storage> {
         *bytes = bytes.saturating_add(tensor.byte_len() as u64);
     }
     let groups = groups.into_iter().map(|((dtype, sixteenths, codebook), (matrices, bytes))| {
-        let format = if codebook.is_some() { "EXL3".into() } else { dtype.to_string() };
+        let format = match dtype {
+            Dtype::I16 => "EXL3".into(),
+            Dtype::I8 => "MXFP4".into(),
+            plain => plain.to_string(),
+        };
         Storage { format, bits: sixteenths as f64 / 16.0, codebook, matrices, bytes }
     });
     let mut storage: Vec<Storage> = groups.collect();

@@ -1,6 +1,6 @@
 //! A model's tensors, grouped as the forward pass uses them and named as the checkpoint names them.
 
-use crate::{Config, Tensor};
+use crate::{Config, Dspark, Tensor};
 
 /// Which marker tensor stands beside a trellis. Turning it into a codebook is the reader's job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -59,6 +59,21 @@ pub enum Matrix {
         weight: Tensor,
         scale: Tensor,
     },
+    /// `weight` is (n, k/2) bytes of two E2M1 numbers, the low half first; `scale` is F8_E8M0 (n, k/32).
+    Mxfp4 {
+        weight: Tensor,
+        scale: Tensor,
+    },
+}
+
+impl Matrix {
+    /// The tensor that holds the weights, without their scales.
+    pub fn weights(&self) -> &Tensor {
+        match self {
+            Matrix::Exl3(exl3) => &exl3.trellis,
+            Matrix::Dense(weight) | Matrix::Fp8 { weight, .. } | Matrix::Mxfp4 { weight, .. } => weight,
+        }
+    }
 }
 
 /// A linear layer. `inputs` and `outputs` are the true widths, which a trellis may exceed.
@@ -162,6 +177,24 @@ pub struct Layer {
     pub ffn: Moe,
 }
 
+/// A DSpark drafter. Its token table and head are the trunk's.
+#[derive(Clone, Debug)]
+pub struct Drafter {
+    pub dspark: Dspark,
+    /// Of the stages, as if they were a model's layers.
+    pub config: Config,
+    pub main_proj: Linear,
+    pub main_norm: Tensor,
+    pub stages: Vec<Layer>,
+    pub hc_head: Mixer,
+    pub norm: Tensor,
+    /// Floats (vocabulary, rank).
+    pub markov_w1: Tensor,
+    pub markov_w2: Linear,
+    /// Floats (1, hidden + rank).
+    pub confidence: Tensor,
+}
+
 /// A whole DeepSeek-V4 model whose names, shapes and types have been checked.
 #[derive(Clone, Debug)]
 pub struct Weights {
@@ -171,4 +204,5 @@ pub struct Weights {
     pub hc_head: Mixer,
     pub norm: Tensor,
     pub head: Linear,
+    pub drafter: Option<Drafter>,
 }

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use crate::config::CONFIG_FILE;
 use crate::{
-    Attention, Choice, Compressor, Dtype, Layer, Linear, Matrix, Mixer, Mlp, Moe, Problem, Result, Scales, Tensor,
-    Weights,
+    Attention, Choice, Compressor, Drafter, Dtype, Layer, Linear, Matrix, Mixer, Mlp, Moe, Problem, Result, Scales,
+    Tensor, Weights,
 };
 
 impl safetensors::View for &Tensor {
@@ -46,19 +46,32 @@ impl Weights {
         std::fs::create_dir_all(folder)
             .and_then(|()| std::fs::write(folder.join(CONFIG_FILE), format!("{:#}\n", self.config.to_json())))
             .map_err(|error| Problem::in_file(folder, format!("cannot be written: {error}")))?;
-        let total = self.layers.len() + 1;
-        for (i, tensors) in std::iter::once(self.ends()).chain(self.layers.iter().map(Layer::tensors)).enumerate() {
+        let total = self.shards().count();
+        for (i, tensors) in self.shards().enumerate() {
             write_safetensors(folder.join(format!("model-{:05}-of-{total:05}.safetensors", i + 1)), &tensors)?;
         }
         Ok(())
     }
 
     pub fn tensors(&self) -> Vec<Tensor> {
-        self.ends().into_iter().chain(self.layers.iter().flat_map(Layer::tensors)).collect()
+        self.shards().flatten().collect()
+    }
+
+    fn shards(&self) -> impl Iterator<Item = Vec<Tensor>> {
+        let layers = self.layers.iter().map(Layer::tensors);
+        std::iter::once(self.ends()).chain(layers).chain(self.drafter.iter().map(Drafter::tensors))
     }
 
     fn ends(&self) -> Vec<Tensor> {
         [vec![self.embed.clone(), self.norm.clone()], self.hc_head.tensors(), self.head.tensors()].concat()
+    }
+}
+
+impl Drafter {
+    pub fn tensors(&self) -> Vec<Tensor> {
+        let plain = [&self.main_norm, &self.norm, &self.markov_w1, &self.confidence].map(Tensor::clone).into();
+        let stages = self.stages.iter().flat_map(Layer::tensors).collect();
+        [plain, self.main_proj.tensors(), stages, self.hc_head.tensors(), self.markov_w2.tensors()].concat()
     }
 }
 
@@ -129,7 +142,9 @@ impl Linear {
                     .collect()
             }
             Matrix::Dense(weight) => vec![weight.renamed(name("weight"))],
-            Matrix::Fp8 { weight, scale } => vec![weight.renamed(name("weight")), scale.renamed(name("scale"))],
+            Matrix::Fp8 { weight, scale } | Matrix::Mxfp4 { weight, scale } => {
+                vec![weight.renamed(name("weight")), scale.renamed(name("scale"))]
+            }
         };
         tensors.extend(self.bias.as_ref().map(|bias| bias.renamed(name("bias"))));
         tensors

@@ -19,6 +19,7 @@ pub enum Format {
         length: usize,
         codebook: Codebook,
     },
+    Mxfp4,
     Fp8,
     Half,
 }
@@ -34,6 +35,7 @@ impl Format {
                 };
                 Self::Trellis { length: exl3.trellis.shape()[2], codebook }
             }
+            Matrix::Mxfp4 { .. } => Self::Mxfp4,
             Matrix::Fp8 { .. } => Self::Fp8,
             Matrix::Dense(_) => Self::Half,
         }
@@ -43,7 +45,7 @@ impl Format {
         let codebooks = [Codebook::ThreeInst, Codebook::Mcg, Codebook::Mul1];
         let whole = (1..=8).flat_map(|bits| codebooks.map(|codebook| Self::Trellis { length: 16 * bits, codebook }));
         let halves = [24, 40, 56].map(|length| Self::Trellis { length, codebook: Codebook::Mul1 });
-        whole.chain(halves).chain([Self::Fp8, Self::Half]).collect()
+        whole.chain(halves).chain([Self::Mxfp4, Self::Fp8, Self::Half]).collect()
     }
 
     pub fn id(self) -> u32 {
@@ -51,6 +53,7 @@ impl Format {
             Self::Trellis { length, codebook } => length as u32 + codebook as u32,
             Self::Fp8 => 1,
             Self::Half => 2,
+            Self::Mxfp4 => 3,
         }
     }
 
@@ -58,6 +61,7 @@ impl Format {
     pub fn lane_words(self) -> usize {
         match self {
             Self::Trellis { length, .. } => length / 8,
+            Self::Mxfp4 => 9,
             Self::Fp8 => 16,
             Self::Half => 32,
         }
@@ -68,6 +72,7 @@ impl Format {
             Self::Trellis { length, codebook } => {
                 format!("Trellis<{length}, {}>", ["THREE_INST", "MCG", "MUL1"][codebook as usize])
             }
+            Self::Mxfp4 => "Mxfp4".into(),
             Self::Fp8 => "Fp8".into(),
             Self::Half => "Half".into(),
         }

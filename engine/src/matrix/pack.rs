@@ -58,6 +58,7 @@ pub fn pack(stored: &Stored, words: &mut [u32]) -> Exponents {
             Exponents::NONE
         }
         Matrix::Fp8 { weight, scale } => pack_fp8(stored, weight, scale, &places, words),
+        Matrix::Mxfp4 { weight, scale } => pack_mxfp4(stored, weight, scale, &places, words),
         Matrix::Dense(weight) => pack_half(stored, weight, &places, words),
     }
 }
@@ -127,6 +128,33 @@ fn pack_fp8(stored: &Stored, weight: &Tensor, scale: &Tensor, places: &[Place], 
     // 2⁸ undoes the widening of the bits, and 2⁷ takes 448 to the top of fp16's range.
     let block_scale = |scale: &f64| f16::from_f64(scale / largest * 2f64.powi(8 + 7));
     Exponents { gain: (largest / 2f64.powi(7)) as f32, block_scales: scales.iter().map(block_scale).collect() }
+}
+
+/// In the layout of `mxfp4.cuh`. Blocks within 2²⁴ of the largest stay exact, and those under 2⁻³¹ of it become zero.
+fn pack_mxfp4(stored: &Stored, weight: &Tensor, scale: &Tensor, places: &[Place], words: &mut [u32]) -> Exponents {
+    let (bytes, exponents) = (weight.bytes(), scale.bytes());
+    let largest = i32::from(exponents.iter().copied().max().unwrap_or_default());
+    let high_byte = |exponent: i32| (f16::from_f64(2f64.powi(15 + exponent - largest)).to_bits() >> 8) as u8;
+    let scales: Vec<u8> = (0..=largest).map(high_byte).collect();
+    // Each weight is read with its scale.
+    let read = |first: usize, into: &mut [(u8, u8)]| {
+        for (pair, at) in into.chunks_exact_mut(2).zip(first / 2..) {
+            let scale = scales[usize::from(exponents[at / 16])];
+            (pair[0], pair[1]) = ((bytes[at] & 15, scale), (bytes[at] >> 4, scale));
+        }
+    };
+    let word = |block: &[(u8, u8)], place: Place| {
+        if place.word == 8 {
+            return u32::from_le_bytes([0, 1, 2, 3].map(|output| block[place.element(output / 2, 0, output % 2)].1));
+        }
+        (0..4).fold(0, |word, i| {
+            let first = place.element(place.word / 4, place.word % 4 * 2 + i / 2, i % 2);
+            word << 4 | u32::from(block[first].0) | u32::from(block[first + 1].0) << 16
+        })
+    };
+    pack_dense(stored, words, read, word, places);
+    // Widening loses 2¹⁴, and the largest scale is stored as 2¹⁵.
+    Exponents { gain: 2f64.powi(largest - 127 - 1) as f32, block_scales: Vec::new() }
 }
 
 /// F16 stays as it is. BF16 within 2³¹ of the largest weight stays exact, and F32 rounds to eleven bits.

@@ -107,9 +107,6 @@ impl<'a> Stored<'a> {
 
     /// Where the weights are, without their scales.
     pub fn tensors(&self) -> impl Iterator<Item = &'a Tensor> {
-        self.slices.iter().map(|slice| match &slice.matrix {
-            Matrix::Exl3(exl3) => &exl3.trellis,
-            Matrix::Dense(weight) | Matrix::Fp8 { weight, .. } => weight,
-        })
+        self.slices.iter().map(|slice| slice.matrix.weights())
     }
 }

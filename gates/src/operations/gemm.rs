@@ -43,6 +43,7 @@ fn decoder(format: &Format) -> (usize, String) {
             let (length, codebook) = ((16.0 * bits) as usize, marker.map_or(0, |marker| 1 + marker as usize));
             (length + codebook, format!("Trellis<{length}, {}>", ["THREE_INST", "MCG", "MUL1"][codebook]))
         }
+        Format::Mxfp4 => (usize::MAX - 2, "Mxfp4".to_owned()),
         Format::Fp8 => (usize::MAX - 1, "Fp8".to_owned()),
         Format::Dense(_) => (usize::MAX, "Half".to_owned()),
     }

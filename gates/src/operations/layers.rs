@@ -112,6 +112,7 @@ pub fn format_name(layer: &Linear) -> String {
     match format_of(layer) {
         Format::Exl3 { bits, marker } => format!("{bits}-bit {}", codebook_name(marker)),
         Format::Dense(dtype) => dtype.to_string(),
+        Format::Mxfp4 => "MXFP4".to_owned(),
         Format::Fp8 => "FP8".to_owned(),
     }
 }

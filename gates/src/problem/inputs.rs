@@ -100,6 +100,7 @@ pub fn format_of(layer: &Linear) -> Format {
     match &layer.matrix {
         Matrix::Exl3(exl3) => Format::Exl3 { bits: exl3.trellis.shape()[2] as f64 / 16.0, marker: exl3.marker },
         Matrix::Dense(weight) => Format::Dense(weight.dtype()),
+        Matrix::Mxfp4 { .. } => Format::Mxfp4,
         Matrix::Fp8 { .. } => Format::Fp8,
     }
 }

@@ -1,6 +1,7 @@
 //! The oracle against data that it did not write, and against the format's own check values.
 
 mod decode;
+mod drafter;
 mod model;
 mod operations;
 mod trace;

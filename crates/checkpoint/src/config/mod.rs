@@ -1,5 +1,6 @@
 //! A DeepSeek-V4's sizes and constants, under the names that its published `config.json` uses.
 
+mod dspark;
 mod keys;
 mod parse;
 
@@ -8,6 +9,8 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+pub use self::dspark::Dspark;
+pub(crate) use self::parse::MAX_EXPERTS;
 use crate::Result;
 use crate::text::read_file;
 
@@ -50,6 +53,9 @@ pub struct Config {
     pub eos_token_id: u32,
     /// Applies to the layers that have a compressor.
     pub rope_scaling: Option<Yarn>,
+    /// Only where the checkpoint has the drafter's tensors too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dspark: Option<Dspark>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -61,13 +67,15 @@ pub struct Yarn {
 }
 
 impl Config {
-    pub fn read(path: &Path) -> Result<Self> {
-        Self::parse(path, &read_file(path, MAX_CONFIG_BYTES)?)
+    /// Without `has_drafter`, the keys of a drafter are not read.
+    pub(crate) fn read(path: &Path, has_drafter: bool) -> Result<Self> {
+        Self::parse_for(path, &read_file(path, MAX_CONFIG_BYTES)?, has_drafter)
     }
 
     /// As `config.json` holds it. Its codebook is that of the layers with no marker.
     pub fn to_json(&self) -> Value {
-        let mut json = json!(self);
+        let mut json = json!(Self { dspark: None, ..self.clone() });
+        self.dspark.iter().for_each(|dspark| dspark.write(self, &mut json));
         json["architectures"] = json!([parse::ARCHITECTURE]);
         json["model_type"] = json!(parse::MODEL_TYPE);
         json["quantization_config"] = json!({"quant_method": "exl3", "codebook": "3inst"});
@@ -116,6 +124,7 @@ impl Config {
                 beta_fast: 32.0,
                 beta_slow: 1.0,
             }),
+            dspark: None,
         }
     }
 
@@ -137,6 +146,11 @@ impl Config {
             swiglu_limit: 3.0,
             ..Self::v4_flash().with_layers(&[0, 4, 128, 4])
         }
+    }
+
+    /// The same trunk with a drafter of the published form.
+    pub fn with_drafter(self) -> Self {
+        Self { dspark: Some(Dspark::published(&self)), ..self }
     }
 
     /// The same sizes with one layer for each of `compress_ratios`.

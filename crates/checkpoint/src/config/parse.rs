@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::keys::Keys;
 use crate::text::parse_json;
-use crate::{Config, Error, Problem, Result, Yarn};
+use crate::{Config, Dspark, Error, Problem, Result, Yarn};
 
 pub(super) const ARCHITECTURE: &str = "DeepseekV4ForCausalLM";
 pub(super) const MODEL_TYPE: &str = "deepseek_v4";
@@ -14,12 +14,15 @@ pub(super) const MODEL_TYPE: &str = "deepseek_v4";
 const MAX_LAYERS: usize = 1024;
 const MAX_WIDTH: usize = 1 << 17;
 const MAX_HEADS: usize = 1024;
-const MAX_EXPERTS: usize = 4096;
+pub(crate) const MAX_EXPERTS: usize = 4096;
 
 impl Config {
     /// `file` names the file in errors.
     pub fn parse(file: impl AsRef<Path>, bytes: &[u8]) -> Result<Self> {
-        let file = file.as_ref();
+        Self::parse_for(file.as_ref(), bytes, true)
+    }
+
+    pub(super) fn parse_for(file: &Path, bytes: &[u8], has_drafter: bool) -> Result<Self> {
         let root: Value = parse_json(file, bytes)?;
         if !root.is_object() {
             return Err(Problem::in_file(file, "must hold a JSON object").into());
@@ -28,9 +31,12 @@ impl Config {
         // Another model's missing keys would bury the one fact that matters.
         check_identity(&mut keys);
         Error::unless_empty(std::mem::take(&mut keys.problems))?;
-        let config = read(&mut keys);
+        let mut config = read(&mut keys);
         if keys.problems.is_empty() {
             check_consistency(&config, &mut keys);
+        }
+        if has_drafter && keys.problems.is_empty() {
+            config.dspark = Dspark::read(&mut keys, &config);
         }
         Error::unless_empty(keys.problems).map(|()| config)
     }
@@ -100,6 +106,7 @@ fn read(keys: &mut Keys) -> Config {
         bos_token_id: token_id(keys, "bos_token_id", 0),
         eos_token_id: token_id(keys, "eos_token_id", 1),
         rope_scaling: yarn(keys),
+        dspark: None,
     }
 }
 

@@ -6,6 +6,7 @@ use crate::{Dtype, Exl3, Linear, Marker, Matrix, Scales, Tensor};
 
 /// The width of a Hadamard block, and of an FP8 scale block.
 pub(super) const BLOCK: usize = 128;
+const MXFP4_BLOCK: usize = 32;
 const MAX_STORED_WIDTH: usize = 1 << 24;
 
 impl<'a> Loader<'a> {
@@ -18,6 +19,7 @@ impl<'a> Loader<'a> {
         let is_trellis = tensor.name().ends_with("trellis");
         let (inputs, outputs) = match (is_trellis, tensor.shape()) {
             (true, &[k, n, _]) => (k.saturating_mul(16), n.saturating_mul(16)),
+            (false, &[n, k]) if self.is_mxfp4(name, tensor) => (k.saturating_mul(2), n),
             (false, &[n, k]) => (k, n),
             (_, shape) => return self.refuse(tensor, format!("has shape {shape:?}, which is not a layer's")),
         };
@@ -44,6 +46,7 @@ impl<'a> Loader<'a> {
         let matrix = match (self.part(name, "trellis"), self.part(name, "weight")) {
             (Some(trellis), _) => Matrix::Exl3(self.exl3(name, trellis, inputs, outputs)?),
             (None, Some(weight)) if weight.dtype() == Dtype::F8E4M3 => self.fp8(name, weight, inputs, outputs)?,
+            (None, Some(weight)) if self.is_mxfp4(name, weight) => self.mxfp4(name, weight, inputs, outputs)?,
             (None, Some(weight)) => Matrix::Dense(self.dense(weight, inputs, outputs)?),
             (None, None) => return self.absent_linear(name),
         };
@@ -91,6 +94,23 @@ impl<'a> Loader<'a> {
         let values = if scale.dtype() == Dtype::F8E8M0 { Values::BlockScales } else { Values::FiniteScales };
         let scale = self.take(scale, &[Dtype::F8E8M0, Dtype::F32, Dtype::Bf16, Dtype::F16], &[&blocks], values);
         Some(Matrix::Fp8 { weight: weight?, scale: scale? })
+    }
+
+    /// Other quantizations store bytes too, but have no E8M0 scales. Where those are lost, the drafter's name tells.
+    fn is_mxfp4(&self, name: &str, weight: &Tensor) -> bool {
+        let is_scaled = self.part(name, "scale").is_some_and(|scale| scale.dtype() == Dtype::F8E8M0);
+        [Dtype::I8, Dtype::Other(safetensors::Dtype::U8)].contains(&weight.dtype())
+            && (is_scaled || name.contains("mtp."))
+    }
+
+    fn mxfp4(&mut self, name: &str, weight: &'a Tensor, inputs: usize, outputs: usize) -> Option<Matrix> {
+        if !inputs.is_multiple_of(MXFP4_BLOCK) {
+            return self.refuse(weight, format!("is MXFP4, whose blocks of {MXFP4_BLOCK} do not fill {inputs} inputs"));
+        }
+        let weight = self.take(weight, &[weight.dtype()], &[&[outputs, inputs / 2]], Values::Any);
+        let scale = self.require(&format!("{name}.scale"))?;
+        let scale = self.take(scale, &[Dtype::F8E8M0], &[&[outputs, inputs / MXFP4_BLOCK]], Values::BlockScales);
+        Some(Matrix::Mxfp4 { weight: weight?, scale: scale? })
     }
 
     fn exl3(&mut self, name: &str, trellis: &'a Tensor, inputs: usize, outputs: usize) -> Option<Exl3> {

@@ -3,6 +3,7 @@
 //! Each step notes its problems and returns `None`. Callers take all their parts before they unwrap any, so that one
 //! pass finds every problem.
 
+mod drafter;
 mod experts;
 mod linear;
 mod model;

@@ -12,13 +12,14 @@ impl Loader<'_> {
         let hc_head = self.mixer(config, "hc_head", config.hc_mult, 1);
         let norm = self.floats("norm.weight", &[config.hidden_size]);
         let head = self.linear("head", config.hidden_size, config.vocab_size);
-        let layers = self.each(config.num_hidden_layers, |loader, layer| loader.layer(config, layer));
+        let layers = self.each(config.num_hidden_layers, |loader, layer| loader.layer(config, "layers", layer));
         if let Some(stray) = self.get(&format!("layers.{}.attn_norm.weight", config.num_hidden_layers)) {
             self.refuse::<()>(
                 stray,
                 format!("lies past the {} layers of `num_hidden_layers`", config.num_hidden_layers),
             );
         }
+        let drafter = config.dspark.as_ref().map(|dspark| self.drafter(config, dspark));
         Some(Weights {
             config: config.clone(),
             embed: embed?,
@@ -26,6 +27,7 @@ impl Loader<'_> {
             hc_head: hc_head?,
             norm: norm?,
             head: head?,
+            drafter: drafter.map_or(Some(None), |drafter| drafter.map(Some))?,
         })
     }
 
@@ -35,19 +37,20 @@ impl Loader<'_> {
         self.dense(table, config.hidden_size, config.vocab_size)
     }
 
-    fn layer(&mut self, config: &Config, layer: usize) -> Option<Layer> {
-        let name = |part: &str| format!("layers.{layer}.{part}");
+    /// `stack` is `layers` in the trunk, and `mtp` in the drafter.
+    pub(super) fn layer(&mut self, config: &Config, stack: &str, layer: usize) -> Option<Layer> {
+        let name = |part: &str| format!("{stack}.{layer}.{part}");
         let mixes = config.hc_mult * (2 + config.hc_mult);
         let hc_attn = self.mixer(config, &name("hc_attn"), mixes, 3);
         let attn_norm = self.floats(&name("attn_norm.weight"), &[config.hidden_size]);
-        let attn = self.attention(config, layer);
+        let attn = self.attention(config, stack, layer);
         let hc_ffn = self.mixer(config, &name("hc_ffn"), mixes, 3);
         let ffn_norm = self.floats(&name("ffn_norm.weight"), &[config.hidden_size]);
         // With the layer's other parts all at fault, listing each expert would only bury that fact.
         if hc_attn.is_none() && attn_norm.is_none() && attn.is_none() && hc_ffn.is_none() && ffn_norm.is_none() {
             return None;
         }
-        let ffn = self.moe(config, layer);
+        let ffn = self.moe(config, stack, layer);
         Some(Layer {
             hc_attn: hc_attn?,
             attn_norm: attn_norm?,
@@ -58,15 +61,15 @@ impl Loader<'_> {
         })
     }
 
-    fn mixer(&mut self, config: &Config, name: &str, rows: usize, scales: usize) -> Option<Mixer> {
+    pub(super) fn mixer(&mut self, config: &Config, name: &str, rows: usize, scales: usize) -> Option<Mixer> {
         let function = self.floats(&format!("{name}_fn"), &[rows, config.hc_mult * config.hidden_size]);
         let base = self.floats(&format!("{name}_base"), &[rows]);
         let scale = self.floats(&format!("{name}_scale"), &[scales]);
         Some(Mixer { function: function?, base: base?, scale: scale? })
     }
 
-    fn attention(&mut self, config: &Config, layer: usize) -> Option<Attention> {
-        let name = |part: &str| format!("layers.{layer}.attn.{part}");
+    fn attention(&mut self, config: &Config, stack: &str, layer: usize) -> Option<Attention> {
+        let name = |part: &str| format!("{stack}.{layer}.attn.{part}");
         let &Config { hidden_size: hidden, num_attention_heads: heads, head_dim, q_lora_rank, .. } = config;
         let ratio = config.compress_ratios[layer];
         let wq_a = self.linear(&name("wq_a"), hidden, q_lora_rank);
@@ -119,6 +122,9 @@ impl Loader<'_> {
                     scale: scale.rows(rows.start / BLOCK..rows.end / BLOCK),
                 },
                 Matrix::Fp8 { weight, .. } => return Err((weight, "its groups do not end on scale blocks")),
+                Matrix::Mxfp4 { weight, scale } => {
+                    Matrix::Mxfp4 { weight: weight.rows(rows.clone()), scale: scale.rows(rows.clone()) }
+                }
                 Matrix::Exl3(exl3) => return Err((&exl3.trellis, "must be stored as one `.slice.N` for each group")),
             };
             let bias = whole.bias.as_ref().map(|bias| bias.rows(rows));
@@ -144,8 +150,8 @@ impl Loader<'_> {
         Some(Indexer { compressor: compressor?, wq_b: wq_b?, weights_proj: weights_proj? })
     }
 
-    pub fn moe(&mut self, config: &Config, layer: usize) -> Option<Moe> {
-        let name = |part: &str| format!("layers.{layer}.ffn.{part}");
+    pub fn moe(&mut self, config: &Config, stack: &str, layer: usize) -> Option<Moe> {
+        let name = |part: &str| format!("{stack}.{layer}.ffn.{part}");
         let &Config { hidden_size: hidden, moe_intermediate_size: width, n_routed_experts: count, .. } = config;
         // `gate.bias` steers the choice, and is no part of the layer.
         let gate = self.unbiased_linear(&name("gate"), hidden, count);
@@ -165,7 +171,7 @@ impl Loader<'_> {
         {
             self.refuse::<()>(stray, "does not belong in a model whose `n_shared_experts` is 0");
         }
-        let experts = self.routed_experts(&format!("layers.{layer}"), count, hidden, width);
+        let experts = self.routed_experts(&format!("{stack}.{layer}"), count, hidden, width);
         Some(Moe {
             gate: gate?,
             choice: choice?,

@@ -30,6 +30,10 @@ pub(super) enum Elements {
     Trellis,
     /// Every finite value is as likely as any other.
     Fp8,
+    /// Pairs of E2M1.
+    Nibbles,
+    /// E8M0, over four powers of two.
+    Exponents(Magnitude),
     Scales(Magnitude),
     Normal(Dtype, Magnitude),
 }
@@ -39,6 +43,8 @@ impl Elements {
         match self {
             Elements::Trellis => Dtype::I16,
             Elements::Fp8 => Dtype::F8E4M3,
+            Elements::Nibbles => Dtype::I8,
+            Elements::Exponents(_) => Dtype::F8E8M0,
             Elements::Scales(_) => Dtype::F16,
             Elements::Normal(dtype, _) => dtype,
         }
@@ -66,7 +72,11 @@ impl Random {
 
     fn bytes(&mut self, elements: Elements, length: usize) -> Vec<u8> {
         match elements {
-            Elements::Trellis => self.words(length, |bits| bits),
+            Elements::Trellis | Elements::Nibbles => self.words(length, |bits| bits),
+            Elements::Exponents(magnitude) => {
+                let lowest = u64::from_le_bytes([(125 + magnitude.0 / 2) as u8; 8]);
+                self.words(length, |bits| lowest + (bits & u64::from_le_bytes([3; 8])))
+            }
             Elements::Fp8 => {
                 let mut bytes = self.words(length, |bits| bits);
                 bytes.iter_mut().filter(|byte| **byte & 0x7F == 0x7F).for_each(|nan| *nan &= 0x80);

@@ -3,6 +3,7 @@
 //! Unit inputs give about unit outputs. Scales are signed, vary between channels eightfold, and differ between layers.
 //! Large tensors are views at differing offsets into shared pools, so a 100 GB model takes about 2 GB.
 
+mod drafter;
 mod elements;
 mod model;
 
@@ -28,6 +29,8 @@ pub enum Format {
     /// F16, BF16 or F32.
     Dense(Dtype),
     Fp8,
+    /// For inputs in multiples of 32.
+    Mxfp4,
 }
 
 impl Format {
@@ -159,6 +162,14 @@ impl Random {
                 Matrix::Exl3(Exl3 { trellis, suh: Scales::Values(suh), svh: Scales::Values(svh), marker })
             }
             Format::Dense(dtype) => Matrix::Dense(self.matrix(&part("weight"), dtype, outputs, inputs, gain)),
+            Format::Mxfp4 => {
+                // E2M1's values have an RMS of 2.9.
+                let scales = Elements::Exponents(Magnitude::near(gain / 2.9));
+                Matrix::Mxfp4 {
+                    weight: self.tensor(&part("weight"), Elements::Nibbles, &[outputs, inputs / 2], pooled),
+                    scale: self.tensor(&part("scale"), scales, &[outputs, inputs / 32], pooled),
+                }
+            }
             Format::Fp8 => {
                 let weight = self.tensor(&part("weight"), Elements::Fp8, &[outputs, inputs], pooled);
                 let blocks = [outputs.div_ceil(128), inputs.div_ceil(128)];

@@ -16,18 +16,24 @@ impl Random {
             hc_head: self.head_mixer(config),
             norm: self.norm("norm.weight", hidden),
             head: self.linear("head", hidden, vocab_size, formats.head),
+            drafter: config.dspark.as_ref().map(|dspark| self.drafter(config, dspark, formats)),
         }
     }
 
     pub fn layer(&mut self, config: &Config, layer: usize, formats: &Formats) -> Layer {
-        let name = |part: &str| format!("layers.{layer}.{part}");
+        self.layer_of(config, "layers", layer, formats)
+    }
+
+    /// `stack` is `layers` in the trunk, and `mtp` in the drafter.
+    pub(super) fn layer_of(&mut self, config: &Config, stack: &str, layer: usize, formats: &Formats) -> Layer {
+        let name = |part: &str| format!("{stack}.{layer}.{part}");
         Layer {
             hc_attn: self.mixer(&name("hc_attn"), config),
             attn_norm: self.norm(&name("attn_norm.weight"), config.hidden_size),
-            attn: self.attention(config, layer, formats),
+            attn: self.attention_of(config, stack, layer, formats),
             hc_ffn: self.mixer(&name("hc_ffn"), config),
             ffn_norm: self.norm(&name("ffn_norm.weight"), config.hidden_size),
-            ffn: self.moe(config, layer, formats),
+            ffn: self.moe_of(config, stack, layer, formats),
         }
     }
 
@@ -46,7 +52,7 @@ impl Random {
         self.mixer_of("hc_head", config, config.hc_mult, 1)
     }
 
-    fn mixer_of(&mut self, name: &str, config: &Config, rows: usize, scales: usize) -> Mixer {
+    pub(super) fn mixer_of(&mut self, name: &str, config: &Config, rows: usize, scales: usize) -> Mixer {
         let columns = config.hc_mult * config.hidden_size;
         // Well apart, so that using one scale in place of another shows.
         let scale: Vec<f32> = [0.8, 1.3, 0.5][..scales].iter().map(|s| s * self.uniform(0.9, 1.1)).collect();
@@ -59,7 +65,11 @@ impl Random {
 
     /// Attention of the kind that `config.compress_ratios[layer]` gives.
     pub fn attention(&mut self, config: &Config, layer: usize, formats: &Formats) -> Attention {
-        let name = |part: &str| format!("layers.{layer}.attn.{part}");
+        self.attention_of(config, "layers", layer, formats)
+    }
+
+    fn attention_of(&mut self, config: &Config, stack: &str, layer: usize, formats: &Formats) -> Attention {
+        let name = |part: &str| format!("{stack}.{layer}.attn.{part}");
         let &Config { hidden_size: hidden, num_attention_heads: heads, head_dim, q_lora_rank, .. } = config;
         let (groups, rank, ratio) = (config.o_groups, config.o_lora_rank, config.compress_ratios[layer]);
         Attention {
@@ -103,7 +113,11 @@ impl Random {
 
     /// An expert block, routed by hash if `layer` is below `config.num_hash_layers`.
     pub fn moe(&mut self, config: &Config, layer: usize, formats: &Formats) -> Moe {
-        let name = |part: &str| format!("layers.{layer}.ffn.{part}");
+        self.moe_of(config, "layers", layer, formats)
+    }
+
+    fn moe_of(&mut self, config: &Config, stack: &str, layer: usize, formats: &Formats) -> Moe {
+        let name = |part: &str| format!("{stack}.{layer}.ffn.{part}");
         let &Config { hidden_size: hidden, moe_intermediate_size: width, n_routed_experts: count, .. } = config;
         let shared_width = config.n_shared_experts * width;
         Moe {

@@ -1,5 +1,6 @@
 //! Loading, on checkpoints derived from the fixtures and on generated ones.
 
+mod drafter;
 mod properties;
 mod reading;
 mod variants;

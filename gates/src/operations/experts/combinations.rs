@@ -80,7 +80,7 @@ mod tests {
             for layer in layers(mlp) {
                 let (format, codebook) = match format_of(layer) {
                     Format::Exl3 { bits, marker } => (usize::from(bits.fract() > 0.0), codebook_name(marker)),
-                    Format::Fp8 => (2, "none"),
+                    Format::Fp8 | Format::Mxfp4 => (2, "none"),
                     Format::Dense(_) => (3, "none"),
                 };
                 levels.push([

@@ -1,4 +1,4 @@
-//! The cases of `dense-linear`: FP8 and 16-bit weights.
+//! The cases of `dense-linear`: FP8, MXFP4 and 16-bit weights.
 
 use exl3_checkpoint::random::{Format, Random};
 use exl3_checkpoint::{Dtype, Linear, Matrix, Tensor};
@@ -37,6 +37,9 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     }
     let mixed = vec![(128, MCG_3), (128, BF16), (128, Format::Fp8)];
     cases.push(Scenario { layers: mixed, ..base(&[6]) }.case("beside-exl3"));
+    let mxfp4 = Scenario { inputs: 416, layers: vec![(136, Format::Mxfp4)], ..base(&[5]) };
+    cases.push(mxfp4.clone().case("mxfp4").engine_only());
+    cases.push(Scenario { change: spread_scales, ..mxfp4 }.case("mxfp4-distant-scales").engine_only());
     cases.push(Scenario { splitting: SPLIT, ..base(&[16]) }.case("tile-16"));
     cases.push(Scenario { half_output: true, ..base(&[63]) }.case("tile-64"));
     cases.push(Scenario { splitting: SPLIT, ..base(&[129]) }.case("tile-128"));
@@ -51,6 +54,17 @@ fn keep_smallest_exponents(layer: &mut Linear, _: &mut Random) {
     if let Matrix::Fp8 { weight, .. } = &mut layer.matrix {
         let bytes = weight.bytes().iter().map(|byte| byte & 0x8F).collect();
         *weight = Tensor::new(weight.name(), Dtype::F8E4M3, weight.shape(), bytes);
+    }
+}
+
+/// One block of zeros has a scale far above the others, which then lie among fp16's subnormal numbers.
+fn spread_scales(layer: &mut Linear, _: &mut Random) {
+    if let Matrix::Mxfp4 { weight, scale } = &mut layer.matrix {
+        let (mut bytes, mut exponents) = (weight.to_vec::<u8>(), scale.to_vec::<u8>());
+        bytes[..16].fill(0);
+        exponents[0] = exponents.iter().min().map_or(0, |least| least + 24);
+        *weight = Tensor::new(weight.name(), Dtype::I8, weight.shape(), bytes);
+        *scale = Tensor::new(scale.name(), Dtype::F8E8M0, scale.shape(), exponents);
     }
 }
 
