@@ -18,7 +18,7 @@ struct Mxfp4 {
     static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
 #pragma unroll
         for (int i = 0; i < 16; i++) {
-            u32 scale = __byte_perm(slab.words[8], 0, 0x0404 + 0x1010 * (2 * strip + i % 2));
+            u32 scale = (slab.words[8] << 8 * (2 * strip + i % 2) >> 24) * 0x01000100u;
             weights[i / 2][i % 2] = mul_f16x2(widen_high_nibbles(slab.words[4 * strip + i / 4] << 4 * (i % 4)), scale);
         }
     }

@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
-use exl3_checkpoint::{Checkpoint, Config, Weights};
+use exl3_checkpoint::{Config, Weights};
 use exl3_device::{Device, Options, Target};
 
 use crate::cache::{Cache, Sequence};
 use crate::context::Tuning;
+use crate::draft::{Draft, Drafting};
 use crate::drafter::Drafter;
 use crate::model::Model;
 use crate::observer::Observer;
@@ -27,11 +28,15 @@ pub struct Settings {
     pub chunk: usize,
     /// Device memory for the snapshots from which a request resumes an earlier one's prefix. Default 0, for no reuse.
     pub snapshot_bytes: usize,
+    /// Where drafts come from. By default from the checkpoint's drafter, if it has one.
+    pub draft: Draft,
+    /// Checks this many drafted tokens in every round, up to 8. By default, confidence and measured cost decide.
+    pub draft_tokens: Option<usize>,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { context: 32_768, sequences: 1, chunk: 2048, snapshot_bytes: 0 }
+        Self { context: 32_768, sequences: 1, chunk: 2048, snapshot_bytes: 0, draft: Draft::Auto, draft_tokens: None }
     }
 }
 
@@ -49,7 +54,7 @@ impl Engine {
         settings: &Settings,
         progress: impl FnMut(usize, usize),
     ) -> Result<Self> {
-        let weights = Checkpoint::open(path)?.weights()?;
+        let weights = settings.draft.open(path)?.weights()?;
         Self::from_weights(&Device::open(target, kernel_source(), Options::default())?, &weights, settings, progress)
     }
 
@@ -67,7 +72,7 @@ impl Engine {
             model: Model::load(device, weights, progress)?,
             cache: Cache::new(device, weights, limits::capacity(settings)?, settings.snapshot_bytes)?,
             stepper: Stepper::new(device)?,
-            drafter: None,
+            drafter: Drafting::load(device, weights, settings)?,
         };
         Ok(Self { trunk, scheduler: Scheduler::default() })
     }

@@ -4,6 +4,7 @@ use exl3_checkpoint::Dtype;
 use exl3_device::Kernel;
 use half::f16;
 
+use crate::draft;
 use crate::matrix::{Codebook, Format};
 use crate::ops::experts::args::{Arm, dispatch_kernel};
 use crate::ops::tile::Tile;
@@ -41,6 +42,7 @@ pub fn every_kernel() -> Vec<Entry> {
         entry(hyper::kernel("hyper_collapse"), 1024, 64 << 10),
         entry(sample::kernel(), 1024, 0),
     ];
+    entries.extend(["draft_tap", "draft_link", "draft_add"].map(|it| entry(draft::kernel(it), draft::THREADS, 0)));
     let blocks = [attend::Block::Narrow, attend::Block::Wide];
     entries.extend(blocks.map(|block| entry(block.kernel(), attend::THREADS, block.shared_bytes())));
     for block in [indexer::Block::Lone, indexer::Block::Group] {

@@ -17,6 +17,8 @@ pub mod cache;
 #[doc(hidden)]
 pub mod context;
 #[doc(hidden)]
+pub mod draft;
+#[doc(hidden)]
 pub mod drafter;
 mod engine;
 mod error;
@@ -46,6 +48,8 @@ mod trunk;
 
 #[doc(inline)]
 pub use cache::Sequence;
+#[doc(inline)]
+pub use draft::Draft;
 pub use engine::{Engine, Settings};
 pub use error::{Error, Result};
 pub use exl3_device::Target;

@@ -1,9 +1,9 @@
 //! What the kernels can take, and how much memory a model needs.
 
-use exl3_checkpoint::{Config, Layer, Linear, Mlp, Weights};
+use exl3_checkpoint::{Config, Drafter, Layer, Linear, Mlp, Weights};
 use exl3_device::Device;
 
-use crate::cache::{Capacity, LayerCache, PAGE_TOKENS};
+use crate::cache::{Capacity, LayerCache, PAGE_TOKENS, ROLLBACK_TOKENS};
 use crate::context::SCORE_BYTES;
 use crate::matrix::{GROUP, Stored};
 use crate::ops::attend::HEAD_WIDTH;
@@ -106,12 +106,16 @@ pub(crate) fn capacity(settings: &Settings) -> Result<Capacity> {
             return Err(Error::Invalid(format!("{name} is {value}, and must be 1 to {most}")));
         }
     }
+    if let Some(tokens) = settings.draft_tokens.filter(|&tokens| tokens > ROLLBACK_TOKENS) {
+        return Err(Error::Invalid(format!("draft_tokens is {tokens}, and must be 0 to {ROLLBACK_TOKENS}")));
+    }
     Ok(Capacity { pages: context.div_ceil(PAGE_TOKENS), sequences })
 }
 
 /// Refuses a model that the kernels cannot compute or the device cannot hold. No tensor is read.
 pub fn check_fit(device: &Device, weights: &Weights, settings: &Settings) -> Result<()> {
     check(&weights.config)?;
+    settings.draft.drafter(weights).map_or(Ok(()), |drafter| check(&drafter.config))?;
     let (needed, free) = (Footprint::of(weights, settings)?.total(), device.memory()?.free);
     if needed > free { Err(Error::Memory { needed, free }) } else { Ok(()) }
 }
@@ -172,6 +176,23 @@ fn layer_bytes(layer: &Layer) -> usize {
 }
 
 impl Footprint {
+    /// `rows` are those of the longest step, whose taps are held in f32 and in fp16.
+    fn of_drafter(drafter: &Drafter, sequences: usize, rows: usize) -> Self {
+        let ends =
+            [&drafter.main_proj, &drafter.markov_w2].into_iter().chain(drafter.stages.iter().map(|it| &it.attn.wkv));
+        let matrices = drafter.stages.iter().map(layer_bytes).chain(ends.map(linear_bytes));
+        let ring = LayerCache::bytes(
+            &drafter.stages[0].attn,
+            drafter.config.sliding_window + 1,
+            Capacity { pages: 0, sequences },
+        );
+        Self {
+            weights: matrices.sum::<usize>() + drafter.markov_w1.byte_len(),
+            state: drafter.stages.len() * ring,
+            scratch: 6 * rows * drafter.main_proj.inputs,
+        }
+    }
+
     pub fn of(weights: &Weights, settings: &Settings) -> Result<Self> {
         let (config, capacity) = (&weights.config, capacity(settings)?);
         let slots = config.num_experts_per_tok + 1;
@@ -181,10 +202,19 @@ impl Footprint {
         let scores = (rows * settings.context.next_power_of_two()).min(SCORE_BYTES);
         let layers = || weights.layers.iter();
         let caches = layers().map(|layer| LayerCache::bytes(&layer.attn, config.sliding_window, capacity));
+        let drafter =
+            settings.draft.drafter(weights).map(|drafter| Self::of_drafter(drafter, capacity.sequences, rows));
+        let drafter = drafter.unwrap_or(Self { weights: 0, state: 0, scratch: 0 });
         Ok(Self {
-            weights: layers().map(layer_bytes).sum::<usize>() + linear_bytes(&weights.head) + weights.embed.byte_len(),
-            state: settings.snapshot_bytes.saturating_add(caches.sum()),
-            scratch: rows * row + scores + 8 * rows.min(SCORED_ROWS + settings.sequences) * config.vocab_size,
+            weights: drafter.weights
+                + layers().map(layer_bytes).sum::<usize>()
+                + linear_bytes(&weights.head)
+                + weights.embed.byte_len(),
+            state: settings.snapshot_bytes.saturating_add(drafter.state + caches.sum::<usize>()),
+            scratch: drafter.scratch
+                + rows * row
+                + scores
+                + 8 * rows.min(SCORED_ROWS + settings.sequences) * config.vocab_size,
         })
     }
 

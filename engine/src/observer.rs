@@ -35,12 +35,20 @@ pub enum Stage {
     ExpertsOut,
     /// One row for each sequence whose feed ends in this step.
     Logits,
+    /// The drafter's μ, shown in its last target layer.
+    Features,
+    /// z of each row of the draft blocks.
+    BlockSums,
+    /// Of each row of the draft blocks, before the Markov term.
+    BaseLogits,
+    /// With that term: one row of every block at a time.
+    DraftLogits,
 }
 
 /// Row-major values, `width` to a row.
 #[derive(Clone, Debug)]
 pub struct Observation {
-    /// The head counts as one past the last layer.
+    /// The head counts as one past the last layer, and the drafter's stages follow it.
     pub layer: usize,
     pub stage: Stage,
     pub width: usize,

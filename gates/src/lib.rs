@@ -24,8 +24,10 @@ pub const GATES: &[Gate] = &[
     operations::compressor::GATE,
     operations::indexer::GATE,
     operations::sampler::GATE,
+    model::drafting::DRAFTER,
     // The whole model.
     model::paged_decode::GATE,
+    model::drafting::speculation::GATE,
     model::production_path::GATE,
     model::prefix_reuse::GATE,
     model::logits::GATE,

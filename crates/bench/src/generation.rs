@@ -2,17 +2,17 @@
 
 use std::time::Instant;
 
-use exl3_checkpoint::Weights;
 use exl3_checkpoint::random::Random;
+use exl3_checkpoint::{Config, Weights};
 use exl3_engine::cache::PAGE_TOKENS;
-use exl3_engine::{Engine, Feed, Result, Sequence, Settings};
+use exl3_engine::{Draft, Engine, Feed, Result, Sequence, Settings};
 
 use crate::row::Work;
 use crate::timing::{kernel_times, median};
 use crate::{Bench, Row};
 
 /// Enough to compile the kernels and to capture the graph.
-const WARM_UP_STEPS: usize = 3;
+pub(crate) const WARM_UP_STEPS: usize = 3;
 
 /// Feeds each sequence its tokens, and returns what each predicts.
 fn feed(engine: &mut Engine, sequences: &[Sequence], tokens: &[Vec<u32>]) -> Result<Vec<Vec<u32>>> {
@@ -21,17 +21,21 @@ fn feed(engine: &mut Engine, sequences: &[Sequence], tokens: &[Vec<u32>]) -> Res
     Ok(engine.feed(&feeds)?.into_iter().map(|prediction| vec![prediction.token]).collect())
 }
 
-/// The least that a step of `rows` reads, for `sequences` that each hold `context` tokens.
-fn step_bytes(engine: &Engine, rows: usize, sequences: usize, context: usize) -> usize {
-    let (config, model) = (engine.config(), engine.model());
+/// How many distinct experts `rows` take, if each routes by itself.
+pub(crate) fn experts_visited(config: &Config, rows: usize) -> usize {
     let experts = config.n_routed_experts as f64;
-    let visited = experts * (1.0 - (1.0 - config.num_experts_per_tok as f64 / experts).powf(rows as f64));
+    (experts * (1.0 - (1.0 - config.num_experts_per_tok as f64 / experts).powf(rows as f64))).round() as usize
+}
+
+/// The least that a step of `rows` reads, for `sequences` that each hold `context` tokens.
+pub(crate) fn step_bytes(engine: &Engine, rows: usize, sequences: usize, context: usize) -> usize {
+    let (config, model) = (engine.config(), engine.model());
     let layer_bytes = |(layer, &ratio): (&exl3_engine::model::Layer, &usize)| {
         let entries = context.checked_div(ratio).unwrap_or(0);
         let (attended, scanned) = if ratio == 4 { (entries.min(config.index_topk), entries) } else { (entries, 0) };
         let state = (context.min(config.sliding_window) + attended) * config.head_dim + scanned * config.index_head_dim;
         let mixers = layer.before_attention.weight_bytes() + layer.before_experts.weight_bytes();
-        let ffn = layer.ffn.router.weight_bytes() + layer.ffn.experts.weight_bytes(visited.round() as usize);
+        let ffn = layer.ffn.router.weight_bytes() + layer.ffn.experts.weight_bytes(experts_visited(config, rows));
         mixers + layer.attention.weight_bytes() + ffn + 2 * state * sequences
     };
     model.layers.iter().zip(&config.compress_ratios).map(layer_bytes).sum::<usize>() + model.head.weight_bytes()
@@ -48,6 +52,7 @@ impl Bench {
         mut report: impl FnMut(Row),
     ) -> Result<()> {
         let mut settings = Settings::default();
+        settings.draft = Draft::Off;
         settings.chunk = chunk.unwrap_or(settings.chunk);
         let tokens = |&(sequences, context): &(usize, usize)| {
             sequences * (context + steps + WARM_UP_STEPS + 1).next_multiple_of(PAGE_TOKENS)

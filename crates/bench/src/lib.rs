@@ -2,6 +2,7 @@
 
 mod generation;
 mod operations;
+mod round;
 mod row;
 mod timing;
 

@@ -90,7 +90,7 @@ impl LayerCache {
         self.projected.as_ref().map(|ring| ring.recent(step))
     }
 
-    pub(super) fn rings(&self) -> impl Iterator<Item = &Ring> {
+    pub(crate) fn rings(&self) -> impl Iterator<Item = &Ring> {
         [&self.window].into_iter().chain(&self.projected)
     }
 

@@ -145,7 +145,7 @@ fn pack_mxfp4(stored: &Stored, weight: &Tensor, scale: &Tensor, places: &[Place]
     };
     let word = |block: &[(u8, u8)], place: Place| {
         if place.word == 8 {
-            return u32::from_le_bytes([0, 1, 2, 3].map(|output| block[place.element(output / 2, 0, output % 2)].1));
+            return u32::from_be_bytes([0, 1, 2, 3].map(|output| block[place.element(output / 2, 0, output % 2)].1));
         }
         (0..4).fold(0, |word, i| {
             let first = place.element(place.word / 4, place.word % 4 * 2 + i / 2, i % 2);

@@ -58,6 +58,11 @@ impl Attention {
         })
     }
 
+    /// As a stage of the drafter, which takes blocks of this many rows and keeps none of their keys.
+    pub fn for_blocks(self, rows: usize) -> Self {
+        Self { attend: self.attend.for_blocks(rows), ..self }
+    }
+
     pub fn weight_bytes(&self) -> usize {
         [&self.inputs, &self.queries, &self.wo_a, &self.wo_b].map(Linears::weight_bytes).iter().sum()
     }
@@ -111,7 +116,9 @@ impl Attention {
         let window = cache.window(keys.view());
         let attended = Keys { window, pool, chosen: chosen.as_ref().map(Scratch::view) };
         let heads = self.attend.forward(context, step, &self.rope, queries.view(), attended)?;
-        remember(context, step, window, recent)?;
+        if !self.attend.looks_ahead {
+            remember(context, step, window, recent)?;
+        }
         Ok(heads)
     }
 

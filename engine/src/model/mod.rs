@@ -11,8 +11,8 @@ pub use attention::Attention;
 pub use moe::ExpertBlock;
 
 use crate::Result;
-use crate::cache::Cache;
-use crate::context::{Context, Scratch};
+use crate::cache::{Cache, LayerCache};
+use crate::context::{Context, Scratch, View};
 use crate::observer::Stage;
 use crate::ops::embed::Embedding;
 use crate::ops::hyper::{HyperConnection, MIXING, Residual};
@@ -35,6 +35,22 @@ impl Layer {
             ffn: ExpertBlock::load(device, &weights.ffn)?,
         })
     }
+
+    pub(crate) fn forward(
+        &self,
+        context: &Context,
+        step: &Step,
+        streams: &mut Streams,
+        cache: &LayerCache,
+        tables: View<u32>,
+    ) -> Result<()> {
+        let input = streams.collapse(context, &self.before_attention, None)?;
+        streams.update = Some(self.attention.forward(context, step, input.view(), cache, tables)?);
+        drop(input);
+        let input = streams.collapse(context, &self.before_experts, None)?;
+        streams.update = Some(self.ffn.forward(context, step, input.view())?);
+        Ok(())
+    }
 }
 
 pub struct Model {
@@ -48,7 +64,7 @@ pub struct Model {
 pub type Follower<'a> = Box<dyn FnMut(usize, Residual) -> Result<()> + 'a>;
 
 /// The residual as it passes from one sub-layer to the next.
-struct Streams {
+pub(crate) struct Streams {
     rows: usize,
     values: Scratch<f32>,
     mixing: Scratch<f32>,
@@ -56,7 +72,12 @@ struct Streams {
 }
 
 impl Streams {
-    fn residual(&self) -> Residual {
+    pub fn embed(context: &Context, step: &Step, embedding: &Embedding) -> Result<Self> {
+        let (values, mixing) = (embedding.forward(context, step)?, context.scratch(step.count, MIXING)?);
+        Ok(Self { rows: step.count, values, mixing, update: None })
+    }
+
+    pub fn residual(&self) -> Residual {
         let (streams, mixing, update) = (self.values.ptr(), self.mixing.ptr(), self.update.as_ref().map(Scratch::ptr));
         Residual { rows: self.rows, streams, mixing, update }
     }
@@ -103,15 +124,10 @@ impl Model {
         wanted: (Ptr<u32>, usize),
         mut follower: Option<Follower>,
     ) -> Result<Option<Scratch<f32>>> {
-        let (values, mixing) = (self.embedding.forward(context, step)?, context.scratch(step.count, MIXING)?);
-        let mut streams = Streams { rows: step.count, values, mixing, update: None };
+        let mut streams = Streams::embed(context, step, &self.embedding)?;
         for (index, (layer, state)) in self.layers.iter().zip(cache.layers()).enumerate() {
             context.enter_layer(index);
-            let input = streams.collapse(context, &layer.before_attention, None)?;
-            streams.update = Some(layer.attention.forward(context, step, input.view(), state, cache.tables())?);
-            drop(input);
-            let input = streams.collapse(context, &layer.before_experts, None)?;
-            streams.update = Some(layer.ffn.forward(context, step, input.view())?);
+            layer.forward(context, step, &mut streams, state, cache.tables())?;
             if let Some(follower) = &mut follower {
                 follower(index, streams.residual())?;
             }

@@ -60,7 +60,7 @@ struct AttentionArgs {
     window_size: u32,
     top_k: u32,
     splits: u32,
-    unused: u32,
+    looks_ahead: u32,
 }
 
 /// What the rows attend to.
@@ -75,6 +75,7 @@ pub struct Keys {
 pub struct Attend {
     sinks: Buffer<f32>,
     window_size: usize,
+    pub(crate) looks_ahead: bool,
 }
 
 pub(crate) fn merge_kernel() -> Kernel {
@@ -83,7 +84,12 @@ pub(crate) fn merge_kernel() -> Kernel {
 
 impl Attend {
     pub fn load(device: &Device, sinks: &Tensor, window_size: usize) -> Result<Self> {
-        Ok(Self { sinks: device.upload_constant(&sinks.to_f32())?, window_size })
+        Ok(Self { sinks: device.upload_constant(&sinks.to_f32())?, window_size, looks_ahead: false })
+    }
+
+    /// For draft blocks of this many rows, each of which sees them all and a whole window before the first.
+    pub(crate) fn for_blocks(self, rows: usize) -> Self {
+        Self { window_size: self.window_size + rows, looks_ahead: true, ..self }
     }
 
     pub fn heads(&self) -> usize {
@@ -132,7 +138,7 @@ impl Attend {
             window_size: self.window_size as u32,
             top_k: keys.chosen.map_or(0, |chosen| chosen.pitch as u32),
             splits: splits as u32,
-            unused: 0,
+            looks_ahead: self.looks_ahead.into(),
         };
         let shape = Shape::new(blocks_per_row * splits, step.count, THREADS);
         context.launch(&block.kernel(), shape.with_shared(block.shared_bytes()), &args)?;

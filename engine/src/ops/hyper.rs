@@ -36,6 +36,7 @@ struct CollapseArgs {
     norm: Ptr<f32>,
     wanted: Ptr<u32>,
     output: Ptr<f16>,
+    sums: Ptr<f32>,
     mixing: Ptr<f32>,
     hidden: u32,
     sinkhorn_rounds: u32,
@@ -101,6 +102,21 @@ impl HyperConnection {
         residual: Residual,
         wanted: Option<(Ptr<u32>, usize)>,
     ) -> Result<Scratch<f16>> {
+        self.launch(context, residual, wanted, Ptr::null())
+    }
+
+    /// As [`Self::forward`] for every row, and writes each to `sums` as it was before the norm.
+    pub fn forward_with_sum(&self, context: &Context, residual: Residual, sums: Ptr<f32>) -> Result<Scratch<f16>> {
+        self.launch(context, residual, None, sums)
+    }
+
+    fn launch(
+        &self,
+        context: &Context,
+        residual: Residual,
+        wanted: Option<(Ptr<u32>, usize)>,
+        sums: Ptr<f32>,
+    ) -> Result<Scratch<f16>> {
         let (hidden, Residual { rows, streams, mixing, update }) = (self.norm.len(), residual);
         let (wanted, count) = wanted.unwrap_or((Ptr::null(), rows));
         // Taken first, so that the partials leave no gap in the arena.
@@ -126,6 +142,7 @@ impl HyperConnection {
             norm: self.norm.ptr(),
             wanted,
             output: output.ptr(),
+            sums,
             mixing,
             hidden: hidden as u32,
             sinkhorn_rounds: self.sinkhorn_rounds,

@@ -1,5 +1,6 @@
 //! The public interface, on `tiny`. The gates test the arithmetic.
 
+mod drafting;
 mod reference;
 mod scheduler;
 mod sequences;

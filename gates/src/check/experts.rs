@@ -18,8 +18,8 @@ const ROUTED_EXPERTS: usize = 16;
 
 /// Returns the engine's output.
 pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Moe, x: &Observed) -> Result<Observed> {
-    let (Pass { device, config, plan, .. }, name) = (pass, format!("layers.{layer}.ffn"));
-    findings.begin(&name);
+    let (Pass { device, config, plan, .. }, name) = (pass, weights.gate.name.trim_end_matches(".gate"));
+    findings.begin(name);
     let (block, input) = (ExpertBlock::load(device, weights)?, upload_f16(device, &x.all())?);
     let rows = View::new(input.ptr(), config.hidden_size);
     let (output, mut shown) =
@@ -51,7 +51,7 @@ pub fn check(pass: &Pass, findings: &mut Findings, layer: usize, weights: &Moe, 
         }
     }
     let routing: Vec<_> = positions.iter().copied().map(chosen).collect();
-    findings.compare(&name, &output, &positions, |rounding| {
+    findings.compare(name, &output, &positions, |rounding| {
         oracle(weights, &x.at(&positions), &routing, &shares.at(&positions), rounding)
     })?;
     Ok(output)

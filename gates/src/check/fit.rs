@@ -27,7 +27,8 @@ impl Fit {
         let to_run = Footprint::of(&outline, &with_context(context))?.total();
 
         let (mut part, settings) = (outline, with_context(plan.tokens.len()));
-        let layers = std::mem::take(&mut part.layers);
+        let mut layers = std::mem::take(&mut part.layers);
+        layers.extend(part.drafter.take().into_iter().flat_map(|drafter| drafter.stages));
         let ends = Footprint::of(&part, &settings)?;
         let mut to_check = ends.total();
         for layer in layers {

@@ -4,6 +4,7 @@
 //! had, so an error shows where it is made; and it computes only a few positions, which makes a large model affordable.
 
 mod attention;
+mod drafter;
 mod experts;
 mod findings;
 mod fit;
@@ -22,7 +23,10 @@ pub use self::plan::{CheckPlan, MOST_TOKENS};
 use self::streams::Streams;
 use crate::harness::Result;
 
-/// Checks the token table, each layer and the head, and hands each part's record to `report` as it is made.
+/// Runs the work of one part of the model, unless the check has ended, and reports it under a name.
+type Part<'a> = &'a mut dyn FnMut(String, &mut dyn FnMut(&mut Findings) -> Result<()>) -> Result<()>;
+
+/// Checks the token table, each layer, the head and the drafter, and hands each part's record to `report` as it is made.
 ///
 /// After an overflow, a fault or a wrong choice there is nothing sound to go on from, and later parts are not run.
 pub fn run(
@@ -46,17 +50,25 @@ pub fn run(
     };
 
     part("embed".into(), &mut |findings| streams.embed(findings, weights))?;
+    let (mut taps, tapped) = (Vec::new(), weights.drafter.as_ref().map_or(&[][..], |it| &it.dspark.target_layer_ids));
     for (index, layer) in weights.layers.iter().enumerate() {
         let name = |part: &str| format!("layers.{index}.{part}");
         part(format!("layers.{index}"), &mut |findings| {
             let x = streams.collapse(findings, &name("hc_attn"), &layer.hc_attn, &layer.attn_norm)?;
             streams.add(attention::check(&pass, findings, index, &layer.attn, &x)?)?;
             let x = streams.collapse(findings, &name("hc_ffn"), &layer.hc_ffn, &layer.ffn_norm)?;
-            streams.add(experts::check(&pass, findings, index, &layer.ffn, &x)?)
+            streams.add(experts::check(&pass, findings, index, &layer.ffn, &x)?)?;
+            if tapped.contains(&index) {
+                taps.push(streams.tap(findings, &name("tap"))?);
+            }
+            Ok(())
         })?;
         layer.tensors().iter().for_each(Tensor::release);
     }
-    part("head".into(), &mut |findings| streams.head(findings, weights))
+    part("head".into(), &mut |findings| {
+        streams.head(findings, &weights.hc_head, &weights.norm, &weights.head).map(drop)
+    })?;
+    weights.drafter.as_ref().map_or(Ok(()), |drafter| drafter::check(&pass, weights, drafter, &taps, &mut part))
 }
 
 /// The earliest operation that is not green.

@@ -94,6 +94,13 @@ impl<'a> Pass<'a> {
         Ok(Self { device, config, plan, steps: spans().map(step).collect(), _rows: on_device })
     }
 
+    /// One step of all the plan's tokens, from `position` on. Findings give their row in place of their position.
+    pub fn of_block(device: &'a Device, config: &'a Config, plan: &'a CheckPlan, position: usize) -> Result<Self> {
+        let rows: Vec<Row> = Row::run(0, position, &plan.tokens).collect();
+        let on_device = device.upload(&rows)?;
+        Ok(Self { device, config, plan, steps: vec![(0, Step::new(&rows, on_device.ptr()))], _rows: on_device })
+    }
+
     /// Calls `block` with each step and its first position. Of stages that no other position reads, only the plan's
     /// positions are kept, and the first that is not finite. Each step is run twice, so `in_place` must name whatever
     /// the block both reads and overwrites.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use exl3_checkpoint::Config;
+use exl3_checkpoint::{Config, Drafter};
 use exl3_device::Kind;
 use exl3_engine::Settings;
 use exl3_engine::cache::PAGE_TOKENS;
@@ -63,6 +63,16 @@ impl CheckPlan {
             experts: (0..config.num_hidden_layers).map(&mut of_layer).collect(),
             not_crossed: boundaries.into_iter().filter(|&(_, at)| at >= count).map(|(name, _)| name).collect(),
         }
+    }
+
+    /// For one block of the drafter. Its stages take the trunk's sample of experts, as far as they have them.
+    pub(super) fn of_block(&self, drafter: &Drafter) -> Self {
+        let (mut tokens, count) =
+            (vec![drafter.dspark.noise_token_id; drafter.dspark.block_size], drafter.config.n_routed_experts);
+        tokens[0] = self.tokens[self.tokens.len() / 2];
+        let of_stage = |sampled: &Vec<usize>| Vec::from_iter(BTreeSet::from_iter(sampled.iter().map(|id| id % count)));
+        let experts = self.experts.iter().cycle().take(drafter.stages.len()).map(of_stage).collect();
+        Self { positions: (0..tokens.len()).collect(), tokens, experts, not_crossed: Vec::new() }
     }
 }
 

@@ -1,12 +1,13 @@
 //! The residual streams: the token table, the hyper-connections and the head.
 
-use exl3_checkpoint::{Mixer, Tensor, Weights};
+use exl3_checkpoint::{Linear, Mixer, Tensor, Weights};
 use exl3_device::Buffer;
 use exl3_engine::context::{Context, View};
+use exl3_engine::draft::context_rows::tap;
 use exl3_engine::ops::embed::Embedding;
 use exl3_engine::ops::hyper::{HyperConnection, MIXING, Residual, STREAMS};
 use exl3_engine::ops::linear::Linears;
-use exl3_oracle::{Precision, Rows, hyper, model, norm};
+use exl3_oracle::{Precision, Rows, drafter, hyper, model, norm};
 
 use super::findings::{Findings, wide};
 use super::pass::{Observed, Pass};
@@ -62,16 +63,37 @@ impl<'a> Streams<'a> {
         Ok(output)
     }
 
-    pub fn head(&mut self, findings: &mut Findings, weights: &Weights) -> Result<()> {
-        let (Pass { device, config, plan, .. }, weight) = (self.pass, &weights.norm);
-        let (output, streams) = self.merge_and_collapse(findings, "hc_head", &weights.hc_head, weight)?;
-        let collapsed = hyper::collapse_for_head(config, &weights.hc_head, &streams, Precision::F64);
+    /// What the drafter reads of the streams as they leave a layer.
+    pub fn tap(&self, findings: &mut Findings, name: &str) -> Result<Observed> {
+        findings.begin(name);
+        let (Pass { config, plan, .. }, update) = (self.pass, self.update.as_ref().expect("a layer leaves an update"));
+        let (output, _) = self.pass.run(&[], |context, step, first| {
+            let taps = context.scratch::<f32>(step.count, config.hidden_size)?;
+            tap(context, self.residual(step.count, first, Some(update)), config.hidden_size, taps.view()).map(|()| taps)
+        })?;
+        let expected = drafter::tap(config, &self.merged(update)?);
+        findings.compare(name, &output, &plan.positions, |_| expected.clone())?;
+        Ok(output)
+    }
+
+    /// Returns z, and the engine's logits, at the plan's positions.
+    pub fn head(
+        &mut self,
+        findings: &mut Findings,
+        mixer: &Mixer,
+        weight: &Tensor,
+        layer: &Linear,
+    ) -> Result<(Rows, Rows)> {
+        let Pass { device, config, plan, .. } = self.pass;
+        let name = mixer.function.name().trim_end_matches("_fn");
+        let (output, streams) = self.merge_and_collapse(findings, name, mixer, weight)?;
+        let collapsed = hyper::collapse_for_head(config, mixer, &streams, Precision::F64);
         findings.compare(name_of(weight), &output, &plan.positions, |rounding| {
             rounding.rows(norm::weighted(collapsed.clone(), weight, config.rms_norm_eps))
         })?;
 
         findings.begin("head");
-        let (x, head) = (output.at(&plan.positions), Linears::load(device, &[&weights.head])?);
+        let (x, head) = (output.at(&plan.positions), Linears::load(device, &[layer])?);
         let (input, context) = (upload_f16(device, &x)?, Context::new(device)?);
         // A row at a time, as in generation.
         let mut logits = Vec::new();
@@ -79,7 +101,18 @@ impl<'a> Streams<'a> {
             logits.extend(head.forward::<f32>(&context, View::new(input.ptr(), x.width()).from_row(row), 1)?.read()?);
         }
         let logits = Observed::new(plan.positions.iter().copied(), &Rows::widen(config.vocab_size, &logits));
-        findings.compare("head", &logits, &plan.positions, |rounding| wide(&weights.head, &x, rounding))
+        findings.compare("head", &logits, &plan.positions, |rounding| wide(layer, &x, rounding))?;
+        Ok((collapsed, logits.all()))
+    }
+
+    fn residual(&self, rows: usize, first: usize, update: Option<&Buffer<f32>>) -> Residual {
+        let hidden = self.pass.config.hidden_size;
+        Residual {
+            rows,
+            streams: self.values.ptr().add(first * STREAMS * hidden),
+            mixing: self.mixing.ptr().add(first * MIXING),
+            update: update.map(|update| update.ptr().add(first * hidden)),
+        }
     }
 
     /// Checks the merge. Returns the collapsed and normalised output, and the merged streams at the plan's positions.
@@ -95,13 +128,7 @@ impl<'a> Streams<'a> {
         let expected = update.as_ref().map(|update| self.merged(update)).transpose()?;
         let connection = HyperConnection::load(device, mixer, weight, config)?;
         let (output, _) = self.pass.run(&[&self.values, &self.mixing], |context, step, first| {
-            let residual = Residual {
-                rows: step.count,
-                streams: self.values.ptr().add(first * STREAMS * config.hidden_size),
-                mixing: self.mixing.ptr().add(first * MIXING),
-                update: update.as_ref().map(|update| update.ptr().add(first * config.hidden_size)),
-            };
-            connection.forward(context, residual, None)
+            connection.forward(context, self.residual(step.count, first, update.as_ref()), None)
         })?;
         let streams = self.at_positions(&self.values)?;
         if let Some(expected) = expected {

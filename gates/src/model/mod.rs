@@ -1,5 +1,6 @@
 //! The gates of the whole model, through the engine's public calls.
 
+pub mod drafting;
 mod following;
 pub mod logits;
 mod observed;
@@ -22,6 +23,7 @@ use crate::harness::{Exam, Result};
 const EVERY_FILE: &[&str] = &[
     "attention.cu",
     "compressor.cu",
+    "draft.cu",
     "embed.cu",
     "hyper.cu",
     "indexer.cu",

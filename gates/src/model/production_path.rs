@@ -35,6 +35,7 @@ const STEPS: usize = 4;
 fn cases(_: &Setup) -> Result<Vec<Case>> {
     Ok(vec![
         Case::new("experts-take-the-fused-arm", fused_arm),
+        Case::new("rounds-with-a-drafter", super::drafting::production::rounds),
         Case::new("decode-alone", |exam| decode(exam, &[100])),
         Case::new("decode-in-a-batch", |exam| decode(exam, &[127, 3])),
         Case::new("padded-passes-share-a-graph", padded_passes),

@@ -9,10 +9,10 @@
 pub mod attention;
 pub mod compressor;
 pub mod experts;
-mod gemm;
+pub(crate) mod gemm;
 pub mod hyper_connection;
 pub mod indexer;
-mod layers;
+pub(crate) mod layers;
 pub mod linear;
 mod memory;
 mod real;

@@ -17,15 +17,19 @@ use crate::output::{Printout, stream};
 const ROW_COUNTS: [usize; 5] = [1, 6, 16, 128, 2048];
 /// Enough expert blocks that their weights leave the cache between calls.
 const MOE_LAYERS: usize = 3;
+/// What a GB10's memory gives of its nominal 273 GB/s.
+const GB10_BYTES_PER_SECOND: f64 = 240e9;
+/// As published for V4-Flash on a GB10. Random weights accept nothing.
+const TOKENS_A_ROUND: f64 = 2.64;
 
-/// Time linear layers, the expert block, prefill and decoding
+/// Time linear layers, the expert block, prefill, decoding and drafting
 #[derive(clap::Args)]
 #[command(after_help = "Weights are random, at DeepSeek-V4-Flash's shapes on a GPU and at a small model's on the cpu \
     device.\n\nExamples:\n  lab bench linear moe\n  lab bench decode --context 4096 393216 --profile")]
 pub struct Args {
     /// What to time; everything by default
     work: Vec<Work>,
-    /// Take moe, decode and batch from this checkpoint
+    /// Take moe, decode, batch and round from this checkpoint
     #[arg(long, value_name = "DIR", conflicts_with_all = ["experts", "rank_sliced"])]
     checkpoint: Option<PathBuf>,
     /// The codebook of random weights
@@ -61,6 +65,8 @@ enum Work {
     Decode,
     /// Prefill and decoding of eight
     Batch,
+    /// A round that drafts a block and checks it, against a plain step
+    Round,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -133,11 +139,23 @@ impl Subject {
         layers.map(|layer| random.moe(&config, layer, &self.formats())).collect()
     }
 
+    fn contexts(&self) -> &[u32] {
+        let defaults: &[u32] = if self.is_gpu { &[4096, 393_216] } else { &[256] };
+        if self.args.context.is_empty() { defaults } else { &self.args.context }
+    }
+
+    /// Unless rounds were asked for by name, a checkpoint with no drafter has none.
+    fn drafting_model(&self) -> Option<Weights> {
+        match &self.checkpoint {
+            _ if !self.wants(Work::Round) => None,
+            Some(weights) => (weights.drafter.is_some() || !self.args.work.is_empty()).then(|| weights.clone()),
+            None => Some(random().weights(&self.config(32).with_drafter(), &self.formats())),
+        }
+    }
+
     /// (sequences, context)
     fn generations(&self) -> Vec<(usize, usize)> {
-        let defaults: &[u32] = if self.is_gpu { &[4096, 393_216] } else { &[256] };
-        let contexts = if self.args.context.is_empty() { defaults } else { &self.args.context };
-        let alone = contexts.iter().filter(|_| self.wants(Work::Decode)).map(|&context| (1, context as usize));
+        let alone = self.contexts().iter().filter(|_| self.wants(Work::Decode)).map(|&context| (1, context as usize));
         alone.chain(self.wants(Work::Batch).then_some((8, if self.is_gpu { 1024 } else { 16 }))).collect()
     }
 }
@@ -182,10 +200,29 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
             &mut report,
         )?;
     }
+    if let Some(weights) = subject.drafting_model() {
+        for &context in subject.contexts() {
+            let timed =
+                bench.round(&weights, subject.args.chunk, context as usize, if subject.is_gpu { 100 } else { 1 })?;
+            let summary = describe_round(&timed);
+            timed.into_iter().for_each(&mut report);
+            show(&summary);
+        }
+    }
 
     let peak = device.memory()?.peak;
     let document = json!({"device": name, "copy_bytes_per_second": bandwidth, "peak_bytes": peak, "rows": rows});
     Ok(Printout::new(format!("Peak memory: {:.2} GB", peak as f64 / 1e9), document))
+}
+
+fn describe_round([round, plain]: &[Row; 2]) -> String {
+    let (steps, here) = (round.microseconds / plain.microseconds, TOKENS_A_ROUND * 1e6 / round.microseconds);
+    let on_gb10 = TOKENS_A_ROUND * GB10_BYTES_PER_SECOND / round.bytes as f64;
+    format!(
+        "  A round takes {steps:.2} plain steps. At {TOKENS_A_ROUND} tokens a round, that is {here:.0} tokens/s.\n  \
+         Estimate for a GB10, from bytes read at {:.0} GB/s: {on_gb10:.0} tokens/s.\n",
+        GB10_BYTES_PER_SECOND / 1e9
+    )
 }
 
 fn describe(row: &Row, with_kernels: bool) -> String {

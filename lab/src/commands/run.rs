@@ -89,7 +89,7 @@ fn show(deltas: &[Delta]) -> bool {
 }
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
-    let checkpoint = Checkpoint::open(&args.checkpoint)?;
+    let checkpoint = args.engine.open(&args.checkpoint)?;
     let (config, tokenizer_file) = (checkpoint.config()?, checkpoint.folder().join("tokenizer.json"));
     let has_text = args.prompts.0.iter().any(Prompt::is_text) || !args.stop.is_empty() || tokenizer_file.exists();
     let tokenizer = has_text.then(|| Tokenizer::read(&tokenizer_file)).transpose()?;

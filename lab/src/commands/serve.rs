@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use bytesize::ByteSize;
-use exl3_checkpoint::Checkpoint;
 use exl3_engine::Settings;
 use exl3_server::text::Tokenizer;
 use exl3_server::{Access, Server};
@@ -58,7 +57,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let address = address.with_context(|| format!("--host {}: is not an address or a known name", args.host))?;
     let server = Server::bind(address, Access { api_key: args.api_key, origins: args.allow_origin })?;
 
-    let checkpoint = Checkpoint::open(&args.checkpoint)?;
+    let checkpoint = args.engine.open(&args.checkpoint)?;
     let root = std::fs::canonicalize(checkpoint.folder())?;
     let name = args.name.unwrap_or_else(|| root.file_name().unwrap_or_default().display().to_string());
     let tokenizer = Tokenizer::read(&checkpoint.folder().join("tokenizer.json"))?;

@@ -9,7 +9,7 @@ use crate::models::{cut_down, with_model};
 use crate::sandbox::Sandbox;
 
 /// The names of the operations with this status.
-fn operations(record: &Value, status: &str) -> Vec<String> {
+pub fn operations(record: &Value, status: &str) -> Vec<String> {
     let parts = record["gates"].as_array().unwrap().iter();
     let cases = parts.flat_map(|part| part["baseline"]["cases"].as_array().unwrap());
     cases.filter(|case| case["status"] == status).map(|case| case["name"].as_str().unwrap().to_owned()).collect()
@@ -22,7 +22,7 @@ fn short_sighted() -> Sandbox {
     with_model(&draft)
 }
 
-fn write_broken_kernels(sandbox: &Sandbox, file: &str, find: &str, replace: &str) {
+pub fn write_broken_kernels(sandbox: &Sandbox, file: &str, find: &str, replace: &str) {
     let source = exl3_engine::kernel_source();
     source.files().iter().for_each(|(name, text)| sandbox.write(&format!("kernels/{name}"), text));
     assert!(source.files()[file].contains(find), "{file} has changed");

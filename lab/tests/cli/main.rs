@@ -6,6 +6,7 @@ mod built_in;
 mod cards;
 mod check;
 mod dequant;
+mod drafting;
 mod evidence;
 mod examples;
 mod exec;

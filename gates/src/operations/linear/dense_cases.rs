@@ -37,7 +37,7 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     }
     let mixed = vec![(128, MCG_3), (128, BF16), (128, Format::Fp8)];
     cases.push(Scenario { layers: mixed, ..base(&[6]) }.case("beside-exl3"));
-    let mxfp4 = Scenario { inputs: 416, layers: vec![(136, Format::Mxfp4)], ..base(&[5]) };
+    let mxfp4 = Scenario { inputs: 416, layers: vec![(136, Format::Mxfp4)], splitting: SPLIT, ..base(&[5]) };
     cases.push(mxfp4.clone().case("mxfp4").engine_only());
     cases.push(Scenario { change: spread_scales, ..mxfp4 }.case("mxfp4-distant-scales").engine_only());
     cases.push(Scenario { splitting: SPLIT, ..base(&[16]) }.case("tile-16"));

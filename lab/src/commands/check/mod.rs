@@ -2,6 +2,7 @@
 
 mod text;
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::{Instant, SystemTime};
 
@@ -112,7 +113,10 @@ fn read_headers(path: &Path) -> Summary {
     let mut summary = Summary::read(path);
     if let Some(config) = &summary.config {
         let file = summary.folder.join("config.json");
-        summary.problems.extend(limits::exceeded(config).into_iter().map(|cause| Problem::in_file(&file, cause)));
+        let drafter = summary.outline.as_ref().and_then(|outline| outline.drafter.as_ref());
+        let causes =
+            BTreeSet::from_iter([config].into_iter().chain(drafter.map(|it| &it.config)).flat_map(limits::exceeded));
+        summary.problems.extend(causes.into_iter().map(|cause| Problem::in_file(&file, cause)));
     }
     let tokenizer = summary.folder.join("tokenizer.json");
     if let Some(error) = tokenizer.symlink_metadata().ok().and_then(|_| Tokenizer::parse(&tokenizer).err()) {

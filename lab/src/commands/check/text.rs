@@ -1,6 +1,6 @@
 //! What `lab check` says.
 
-use exl3_checkpoint::{Layout, Storage, Summary};
+use exl3_checkpoint::{Dspark, Layout, Storage, Summary};
 use exl3_gates::check::CheckPlan;
 use exl3_record::{GateResult, Measurement, Status};
 
@@ -21,6 +21,9 @@ pub fn describe(summary: &Summary) -> String {
         };
         let (layers, hidden, experts) = (config.num_hidden_layers, config.hidden_size, config.n_routed_experts);
         text += &format!("DeepSeek-V4, {layout}: layers {layers}, hidden size {hidden}, experts {experts}\n");
+        if let Some(Dspark { stages, block_size, target_layer_ids: taps, .. }) = &config.dspark {
+            text += &format!("DSpark drafter: stages {stages}, block size {block_size}, target layers {taps:?}\n");
+        }
     }
     if *files > 0 {
         let (bytes, plural) = (size(*file_bytes), if *files == 1 { "" } else { "s" });
