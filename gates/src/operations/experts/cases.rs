@@ -98,6 +98,11 @@ fn beyond_other_subjects() -> Vec<Scenario> {
     let resident = |name, loads: &[usize]| Scenario::new(name, loads, 2, Resident);
     let mut scenarios = vec![
         Scenario { routed_scale: 1e4, limit: 0.0, deviation: 8.0, ..resident("output-past-fp16", &[2, 2]) },
+        Scenario {
+            ranks: Ranks::Apart(9),
+            shared: Some((128, MCG_3)),
+            ..Scenario::new("one-token-in-289-slots", &[1; 32], 32, Resident)
+        },
         // The last bias ends a panel before the grid does, and the down projection has an odd number of tiles.
         Scenario {
             hidden: 384,
