@@ -12,4 +12,4 @@ fi
 need_command cmake cmake
 need_command make make
 # Last, since the folder holds other programs too.
-PATH="$PATH:$toolkit/bin" CUDACXX="$toolkit/bin/nvcc" cargo test --workspace --test cli -- --ignored exec_programs::
+PATH="$PATH:$toolkit/bin" CUDACXX="$toolkit/bin/nvcc" cargo test --workspace --test cli -- --ignored exec_programs:: daily::cuda

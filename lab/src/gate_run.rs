@@ -26,15 +26,31 @@ pub struct RunOptions {
     /// Add the built-in gates' cases at V4-Flash's shapes, which need a GPU
     #[arg(long)]
     full_size: bool,
-    /// The seed of the cases
-    #[arg(long, default_value_t = 0, value_name = "N")]
-    seed: u64,
     /// Run at most this many automatic mutants, chosen by the seed [default: all]
     #[arg(long, value_name = "N")]
     sample: Option<NonZeroUsize>,
     /// Workers at a time [default: one on a GPU, else one for each core]
     #[arg(short, long, value_name = "N")]
     jobs: Option<NonZeroUsize>,
+    #[command(flatten)]
+    commands: CommandOptions,
+    /// Reuse the results in the run folder that still hold, after commits too
+    #[arg(long)]
+    resume: bool,
+    /// Run nothing, and show how many mutants would run and for how long
+    #[arg(long)]
+    plan: bool,
+    #[command(flatten)]
+    standard: Standard,
+}
+
+/// Those that apply to whatever runs a project's commands.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "How to run")]
+pub struct CommandOptions {
+    /// The seed of the cases
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    seed: u64,
     /// Fail unless the device has this architecture, such as sm_110
     #[arg(long, value_name = "ARCH")]
     require_arch: Option<String>,
@@ -50,14 +66,28 @@ pub struct RunOptions {
     /// Stop cleanly after this long, such as 1h30m
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     max_time: Option<Duration>,
-    /// Reuse the results in the run folder that still hold
-    #[arg(long)]
-    resume: bool,
-    /// Run nothing, and show how many mutants would run and for how long
-    #[arg(long)]
-    plan: bool,
-    #[command(flatten)]
-    standard: Standard,
+}
+
+impl CommandOptions {
+    /// `is_project` is false for the built-in gates.
+    pub fn resolve(self, shared: &Shared, is_project: bool) -> Result<Options> {
+        let info = built_in::describe(shared.device, is_project)?;
+        let (device, scratch_home) = (built_in::recorded(&info), scratch_home(self.scratch.as_deref())?);
+        if let Some(arch) = &self.require_arch {
+            require_arch(&device, arch)?;
+        }
+        Ok(Options {
+            seed: self.seed,
+            scratch: self.scratch,
+            timeout: self.timeout,
+            memory_limit: self.memory_limit,
+            max_time: self.max_time,
+            shares_host_memory: info.shares_host_memory,
+            simulates: device.kind == DeviceKind::Cpu && is_project && exl3_simulator::nvcc_is_installed(),
+            command: command(),
+            ..Options::new(shared.device, device, run_folder(shared), scratch_home, &Services)
+        })
+    }
 }
 
 /// What a run is held against.
@@ -119,11 +149,8 @@ pub fn scratch_home(given: Option<&Path>) -> Result<PathBuf> {
 
 pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<Printout> {
     let project = project(shared)?;
-    let info = built_in::describe(shared.device, Project::is_meant(shared.dir.as_deref()))?;
-    let device = built_in::recorded(&info);
-    if let Some(arch) = &given.require_arch {
-        require_arch(&device, arch)?;
-    }
+    let common = given.commands.resolve(shared, Project::is_meant(shared.dir.as_deref()))?;
+    let device = &common.device;
     ensure!(!given.full_size || device.kind == DeviceKind::Cuda, "--full-size needs a GPU, and the device is {device}");
     if let Some(path) = given.checkpoint.as_deref().filter(|_| !Project::is_meant(shared.dir.as_deref())) {
         built_in::admit(path, selection)?;
@@ -132,35 +159,28 @@ pub fn run(selection: &Selection, given: RunOptions, shared: &Shared) -> Result<
     let absolute = |path: &Path| path.metadata().and_then(|_| std::path::absolute(path));
     let checkpoint =
         given.checkpoint.map(|path| absolute(&path).with_context(|| format!("--checkpoint {}", path.display())));
-    let scratch_home = scratch_home(given.scratch.as_deref())?;
     let options = Options {
-        seed: given.seed,
         full_size: given.full_size,
         checkpoint: checkpoint.transpose()?,
-        scratch: given.scratch,
         jobs: given.jobs.map(|jobs| jobs.get().min(MAX_JOBS)),
-        timeout: given.timeout,
-        memory_limit: given.memory_limit,
-        max_time: given.max_time,
         resume: given.resume,
-        shares_host_memory: info.shares_host_memory,
-        simulates: device.kind == DeviceKind::Cpu
-            && Project::is_meant(shared.dir.as_deref())
-            && exl3_simulator::nvcc_is_installed(),
-        command: command(),
-        ..Options::new(shared.device, device, run_folder(shared), scratch_home, &Services)
+        ..common
     };
-    let plan = Plan::new(&project, selection, given.sample.map(usize::from), given.seed)?;
+    let plan = Plan::new(&project, selection, given.sample.map(usize::from), options.seed)?;
     if given.plan {
         return Ok(forecast::of(&plan, &options.out));
     }
     let earlier = given.standard.earlier(&options.out)?;
-    let is_top = options.out.canonicalize().is_ok_and(|out| out == project.folder);
-    ensure!(!is_top, "the run folder cannot be the project itself; give -o a folder of its own");
-    let folder = Saving(RunFolder::claim(&options.out)?);
+    let folder = Saving(claim(&options.out, &project)?);
     let report = Report::new(exl3_runner::run(&plan, &options, &folder)?).compared_with(earlier);
     folder.0.write(&report)?;
     Ok(present(&report, &options.out, &project.folder)?.exit(given.standard.exit_code(&report)))
+}
+
+pub fn claim(out: &Path, project: &Project) -> Result<RunFolder> {
+    let is_top = out.canonicalize().is_ok_and(|out| out == project.folder);
+    ensure!(!is_top, "the run folder cannot be the project itself; give -o a folder of its own");
+    Ok(RunFolder::claim(out)?)
 }
 
 struct Saving(RunFolder);

@@ -28,14 +28,23 @@ pub struct Splice {
     pub at: usize,
     pub old: Vec<u8>,
     pub new: String,
+    /// C++ that the new text needs, for the top of the file.
+    pub prelude: &'static str,
 }
 
 impl Splice {
     pub(crate) fn apply(&self, text: &[u8]) -> Result<Vec<u8>, String> {
         let rest = text.get(self.at..).and_then(|rest| rest.strip_prefix(self.old.as_slice()));
         let rest = rest.ok_or("it has changed since the mutant was made from it")?;
-        Ok([&text[..self.at], self.new.as_bytes(), rest].concat())
+        let spliced = [&text[..self.at], self.new.as_bytes(), rest].concat();
+        Ok(if self.prelude.is_empty() { spliced } else { with_prelude(self.prelude, &spliced) })
     }
+}
+
+/// The lines of the file keep their numbers.
+pub(crate) fn with_prelude(prelude: &str, text: &[u8]) -> Vec<u8> {
+    let (bom, rest) = text.split_at(if text.starts_with(b"\xEF\xBB\xBF") { 3 } else { 0 });
+    [bom, prelude.as_bytes(), b"#line 1\n", rest].concat()
 }
 
 impl Edit {

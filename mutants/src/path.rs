@@ -45,3 +45,24 @@ impl fmt::Display for InnerPath {
         f.write_str(&self.0)
     }
 }
+
+/// A language that gets automatic mutants and marks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    C,
+    /// With CUDA, and every header.
+    Cpp,
+    Python,
+}
+
+impl Language {
+    pub fn of(file: &InnerPath) -> Option<Self> {
+        Some(match file.0.rsplit_once('.')?.1 {
+            "c" => Self::C,
+            "cc" | "cpp" | "cxx" | "cu" | "cuh" | "h" | "hh" | "hpp" | "hxx" | "inc" | "inl" | "ipp" | "tpp"
+            | "hip" => Self::Cpp,
+            "py" => Self::Python,
+            _ => return None,
+        })
+    }
+}

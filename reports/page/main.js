@@ -19,11 +19,13 @@ function scrollToSection(event) {
 
 const sections = [
   ["Verdict", verdictSection()],
+  ["Reach", run.reach.rows.length > 0 && reachSection()],
   ["Diagnosis", casesToExplain.length > 0 && diagnosisSection()],
   ["Probes", run.probes.rows.length > 0 && probesSection()],
   ["Survivors", run.survivors.length > 0 && survivorsSection()],
+  ["Test cases", run.testCases.length > 0 && testCasesSection()],
   ["Gates", run.gates.length > 0 && plotSection()],
-  ["Mutants", run.gates.length > 0 && gridSection()],
+  ["Mutants", run.gates.length > 0 && run.reach.rows.length === 0 && gridSection()],
   ["Score", run.score && scoreSection()],
   ["Source", run.sources.length + run.skipped.length > 0 && sourceSection()],
 ].filter(([, element]) => element);

@@ -72,7 +72,7 @@ function sourceSection() {
     run.skipped.length > 0 &&
       h(
         "details.card",
-        h("summary", `Skipped by the parser: ${count(run.skipped.length, "region")}`),
+        h("summary", `Left alone: ${count(run.skipped.length, "region")}`),
         table(
           ["Where", "Why"],
           run.skipped.map(({ site, why }) => [place(site), why]),

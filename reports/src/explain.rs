@@ -21,7 +21,7 @@ pub fn word(verdict: Verdict) -> &'static str {
 /// The verdict in a sentence.
 pub fn headline(run: &Run) -> String {
     let sample = run.sample.map(|it| format!(" This is a sample: {} of {} automatic mutants.", it.taken, it.of));
-    result(run) + &sample.unwrap_or_default()
+    crate::reach::headline(run).unwrap_or_else(|| result(run)) + &sample.unwrap_or_default()
 }
 
 fn result(run: &Run) -> String {

@@ -96,12 +96,14 @@ impl Report {
         }
         findings.extend(run.gates.iter().flat_map(of_gate));
         findings.extend(disagreements(run));
+        let test_only = run.functions.iter().filter(|function| function.fails());
+        findings.extend(test_only.map(|it| Finding::new(Verdict::Blind, "tests only", None, crate::reach::why(it))));
         if !run.skipped.is_empty() {
             let regions = count(run.skipped.len(), "region");
             findings.push(whole(
                 Verdict::Pass,
                 "skipped",
-                &format!("{regions} of source could not be parsed for automatic mutants"),
+                &format!("{regions} of source left alone; the report's Source section says where and why"),
             ));
         }
         findings.sort_by_key(|found| (std::cmp::Reverse(found.verdict), found.mutant().map(Mutant::is_automatic)));

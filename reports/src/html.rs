@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::findings::{self, Finding};
 use crate::survivors::{self, Group};
 use crate::text::{self, tail, visible};
-use crate::{Report, explain, probes};
+use crate::{Report, explain, probes, reach, test_cases};
 
 const STYLE: &str = concat!(
     include_str!("../page/theme.css"),
@@ -27,6 +27,8 @@ const SCRIPT: &str = concat!(
     include_str!("../page/survivors.js"),
     include_str!("../page/diagnosis.js"),
     include_str!("../page/probes.js"),
+    include_str!("../page/reach.js"),
+    include_str!("../page/test-cases.js"),
     include_str!("../page/plot.js"),
     include_str!("../page/grid.js"),
     include_str!("../page/score.js"),
@@ -83,6 +85,8 @@ impl Report {
             "changes": changes.collect::<Value>(),
             "survivors": survivors.collect::<Value>(),
             "probes": {"headings": probes::HEADINGS, "rows": probes::rows(run).iter().map(probe_view).collect::<Value>()},
+            "reach": {"headings": reach::HEADINGS, "rows": reach::rows(run)},
+            "testCases": test_cases::view(run),
             "regressions": self.regressions().map(list),
             "earlierCommit": self.earlier.as_ref().map(|earlier| &earlier.commit),
             "gates": run.gates.iter().map(|gate| gate_view(run, gate)).collect::<Value>(),

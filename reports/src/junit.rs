@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use exl3_record::{GateResult, Mutant, Outcome, Status, Verdict};
+use exl3_record::{GateResult, Mutant, Outcome, ReachedBy, Status, Verdict};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 
 use crate::text::{one_line, tail, visible};
-use crate::{Report, explain, findings};
+use crate::{Report, explain, findings, reach};
 
 const LOG_BYTES: usize = 4096;
 
@@ -23,6 +23,17 @@ impl Report {
             for mut test in gate_tests(gate).into_iter().chain(gate.mutants.iter().map(|m| mutant_test(gate, m))) {
                 test.set_classname(title.as_str());
                 suite.add_test_case(test);
+            }
+            report.add_test_suite(suite);
+        }
+        if !run.functions.is_empty() {
+            let mut suite = TestSuite::new("reach");
+            for function in run.functions.iter().filter(|it| it.reached_by != ReachedBy::Nothing) {
+                let status = match function.fails() {
+                    true => failure(NonSuccessKind::Failure, "tests-only", &reach::why(function), ""),
+                    false => TestCaseStatus::success(),
+                };
+                suite.add_test_case(TestCase::new(one_line(&format!("{}:{}", function.file, function.name)), status));
             }
             report.add_test_suite(suite);
         }

@@ -18,8 +18,10 @@ mod html;
 mod junit;
 mod markdown;
 mod probes;
+mod reach;
 mod survivors;
 mod terminal;
+mod test_cases;
 mod text;
 
 use exl3_record::{Run, Verdict};

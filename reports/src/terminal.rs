@@ -6,7 +6,7 @@ use exl3_record::{GateResult, Mutant, Outcome, Status, Tally, Verdict};
 
 use crate::findings::{self, Finding};
 use crate::text::{self, count, one_line, visible};
-use crate::{Report, explain, probes};
+use crate::{Report, explain, probes, reach, test_cases};
 
 /// With more mutants than this, those that need no attention are only counted.
 const LIST_ALL: usize = 40;
@@ -46,6 +46,7 @@ impl Report {
             out.line(&[]);
         }
         out.table(probes::HEADINGS, &Vec::from_iter(probes::rows(run).iter().map(probes::Row::cells)));
+        out.table(reach::HEADINGS, &reach::first_rows(run));
         out.findings(self, "Devices disagree", &findings::disagreements(run));
         match self.regressions() {
             Some(worse) if worse.is_empty() => out.line(&[("", "Nothing got worse since the earlier run.")]),
@@ -118,6 +119,9 @@ impl Screen {
             let outcomes = explain::outcomes(&Tally::of(&gate.mutants));
             self.line(&[("", &format!("  {} in all: {outcomes}", count(gate.mutants.len(), "mutant")))]);
         }
+        if let Some(idle) = test_cases::idle(gate) {
+            self.line(&[("", "  "), ("", &idle)]);
+        }
         if gate.lacks_mutants() {
             self.line(&[(RED, "  ✗ no mutant"), ("", ": nothing shows that this gate can fail")]);
         }
@@ -178,6 +182,11 @@ impl Screen {
     }
 
     fn diff(&mut self, diff: &str) {
+        // A mutant that needs a helper of the lab's starts with that, which says nothing of the change.
+        let diff = diff
+            .split_once("\n+#line 1\n")
+            .and_then(|(_, rest)| rest.find("\n@@ ").map(|at| &rest[at + 1..]))
+            .unwrap_or(diff);
         for line in diff.lines().take(DIFF_LINES) {
             let style = match line.chars().next() {
                 _ if line.starts_with("+++ ") || line.starts_with("--- ") => DIM,

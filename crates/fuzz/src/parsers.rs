@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::hint::black_box;
 
-use exl3_mutants::auto::{self, Variants};
+use exl3_mutants::auto::{self, Schemata};
 use exl3_mutants::{
     AutoTarget, DOUBLING, Depth, FileChange, InnerPath, Manifest, Mutant, Patched, Tripwire, changed_files,
 };
@@ -92,13 +92,13 @@ fn patcher() -> Parser {
 fn operators() -> Parser {
     let samples =
         [KERNEL, include_str!("../../../engine/kernels/remember.cu"), include_str!("../../../engine/kernels/rope.cuh")];
-    let target = AutoTarget { file: InnerPath::new("k.cu").expect("the name is valid"), functions: Vec::new() };
+    let target = AutoTarget::whole(InnerPath::new("k.cu").expect("the name is valid"));
     of_text("operators", &samples, move |text| {
         let source = BTreeMap::from([("k.cu".to_owned(), text.to_owned())]);
-        shown(exl3_mutants::probes(&target.file, text.as_bytes()));
+        shown(exl3_mutants::probes(&target, text.as_bytes()));
         auto::generate(&source, &target).is_ok_and(|(mutants, _)| {
             black_box(mutants.iter().filter(|it| it.mutant.apply(&source, DOUBLING).is_ok()).count());
-            shown(Variants::new(&source, &mutants))
+            shown(Schemata::new(&source, &mutants, &auto::Runtime::CpuDevice))
         })
     })
 }

@@ -33,6 +33,9 @@ pub struct Baseline {
     /// The kernels that it launched.
     #[serde(default)]
     pub kernels: Vec<String>,
+    /// The test cases that passed, where the test writes JUnit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub test_cases: Vec<String>,
     /// An explanation of the status.
     pub note: Option<String>,
     /// The output of its build and its run.

@@ -21,6 +21,7 @@ pub mod layout;
 mod measurement;
 mod merge;
 mod mutant;
+mod reach;
 mod run;
 mod score;
 mod verdict;
@@ -34,6 +35,7 @@ pub use json::{ReadError, SCHEMA_VERSION, json_schema};
 pub use measurement::{Deviation, Element, Measurement, Reason, Status};
 pub use merge::{MergeError, merge};
 pub use mutant::{Mutant, Outcome, Seen, Site};
+pub use reach::{Reach, ReachedBy};
 pub use run::{Device, DeviceKind, FunctionLines, Run, Sample, Shard, SideFile, Skipped, State};
 pub use score::{Score, Tally};
 pub use verdict::Verdict;
@@ -49,4 +51,4 @@ macro_rules! display_as_json {
         }
     )+};
 }
-display_as_json!(Status, Reason, Outcome, DeviceKind, State);
+display_as_json!(Status, Reason, Outcome, DeviceKind, State, ReachedBy);

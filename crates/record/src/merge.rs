@@ -139,6 +139,7 @@ fn absorb(merged: &mut Run, run: Run, label: &str) -> Result<(), MergeError> {
     merged.seconds += run.seconds;
     merged.sources.extend(run.sources);
     merged.source_functions.extend(run.source_functions);
+    crate::reach::unite(&mut merged.functions, run.functions);
     for skipped in run.skipped {
         if !merged.skipped.contains(&skipped) {
             merged.skipped.push(skipped);

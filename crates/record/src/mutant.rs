@@ -96,6 +96,9 @@ pub struct Mutant {
     pub headroom: Option<f64>,
     /// The case that caught it, or else the one that came closest.
     pub case: Option<Measurement>,
+    /// The test cases that it made fail, where the test writes JUnit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub caught_by: Vec<String>,
     /// What it imitates.
     pub about: Option<String>,
     /// Its fault class.
@@ -151,6 +154,7 @@ impl Mutant {
             Seen::Ran(case) if baseline == Status::Green => Some(*case),
             _ => None,
         };
+        self.caught_by.clear();
         self.reason = self.case.as_ref().and_then(|case| case.reason);
         self.ratio = self.case.as_ref().and_then(|case| case.ratio);
     }

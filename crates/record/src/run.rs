@@ -7,7 +7,7 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{GateResult, Mutant, SCHEMA_VERSION, Score, Site};
+use crate::{GateResult, Mutant, Reach, SCHEMA_VERSION, Score, Site};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
@@ -87,7 +87,7 @@ pub enum State {
     Running,
 }
 
-/// Source that the parser could not read, and that has no automatic mutants.
+/// Source that was left without automatic mutants or without a mark, or a store that was not doubled.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     pub site: Site,
@@ -151,6 +151,9 @@ pub struct Run {
     pub score: Option<Score>,
     /// One entry for each gate and device.
     pub gates: Vec<GateResult>,
+    /// What `lab reach` found. Empty in any other run.
+    #[serde(default)]
+    pub functions: Vec<Reach>,
     #[serde(default)]
     pub skipped: Vec<Skipped>,
     /// The text of the mutated files, by the names that sites use.
@@ -184,6 +187,7 @@ impl Run {
             seconds: 0.0,
             score: None,
             gates: Vec::new(),
+            functions: Vec::new(),
             skipped: Vec::new(),
             sources: BTreeMap::new(),
             source_functions: BTreeMap::new(),

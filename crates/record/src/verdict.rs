@@ -1,13 +1,13 @@
 //! From outcomes to the exit code.
 
-use crate::{GateResult, Mutant, Outcome, Run, Scope, State, Status, Tally};
+use crate::{GateResult, Mutant, Outcome, Reach, Run, Scope, State, Status, Tally};
 
 /// Ordered from best to worst; where several apply, the worst wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     /// Baselines are green, and every mutant is caught, equivalent or waived.
     Pass,
-    /// A mutant was missed or uncovered, or a gate in a matrix has none.
+    /// A mutant was missed or uncovered, or a gate in a matrix has none, or only tests reach a function.
     Blind,
     /// A mutant is stale, unviable, not built or not run, or none was tried, or the run did not reach its end.
     Incomplete,
@@ -61,6 +61,7 @@ impl Run {
             State::Stopped | State::Running => Verdict::Incomplete,
             // A shard may be empty, when there are more shards than mutants.
             State::Finished if self.gates.is_empty() && self.shard.is_none() && !self.untouched => Verdict::Empty,
+            State::Finished if self.functions.iter().any(Reach::fails) => Verdict::Blind,
             State::Finished => Verdict::Pass,
         };
         match self.gates.iter().filter(|gate| gate.counts()).map(GateResult::verdict).fold(own, Verdict::max) {

@@ -2,11 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use exl3_mutants::{AutoTarget, GateSpec, InnerPath, Mutant, auto, is_defined};
+use exl3_mutants::{AutoTarget, GateSpec, InnerPath, Language, Mutant, auto, is_defined};
 use exl3_record::{Site, Skipped};
 use globset::GlobBuilder;
+use regex::Regex;
 
 use crate::Project;
 use crate::plan::{Origin, Planned};
@@ -54,18 +56,19 @@ pub(crate) fn generate<'a>(project: &Project, gates: impl IntoIterator<Item = &'
 pub(crate) fn probes<'a>(project: &Project, gates: impl IntoIterator<Item = &'a GateSpec>) -> Result<Generated<'a>> {
     let is_kernel_file = |file: &str| (file.ends_with(".cu") || file.ends_with(".cuh")) && !is_test(file.as_ref());
     let files = project.backend.files(&project.manifest)?.into_iter().filter(|file| is_kernel_file(file.as_str()));
-    let everywhere: Vec<_> = files.map(|file| AutoTarget { file, functions: Vec::new() }).collect();
+    let everywhere: Vec<_> = files.map(AutoTarget::whole).collect();
     let (mut generated, mut places) = (Generated::default(), HashMap::new());
-    for (AutoTarget { file, functions }, gates) in targets(project, gates, &everywhere)? {
-        let text = project.source().read(&file).map_err(|error| format!("{file}: {error}"));
-        let kernels = text.and_then(|text| exl3_mutants::probes(&file, &text));
-        kernels.as_ref().err().into_iter().for_each(|why| generated.skip(&file, 1, 1, why));
+    for (target, gates) in targets(project, gates, &everywhere)? {
+        let AutoTarget { file, functions, .. } = &target;
+        let text = project.source().read(file).map_err(|error| format!("{file}: {error}"));
+        let kernels = text.and_then(|text| exl3_mutants::probes(&target, &text));
+        kernels.as_ref().err().into_iter().for_each(|why| generated.skip(file, 1, 1, why));
         let is_wanted =
             |kernel: &str| functions.is_empty() || functions.iter().any(|it| kernel.split('-').next() == Some(it));
         for probed in kernels.into_iter().flatten().filter(|probed| is_wanted(&probed.kernel)) {
             if probed.mutants.len() == 1 {
                 generated.skip(
-                    &file,
+                    file,
                     probed.line,
                     probed.line,
                     "no store was found in this kernel, so it is only skipped",
@@ -78,7 +81,9 @@ pub(crate) fn probes<'a>(project: &Project, gates: impl IntoIterator<Item = &'a 
 }
 
 pub(crate) fn is_test(path: &Path) -> bool {
-    path.to_string_lossy().to_lowercase().contains("test")
+    static TEST: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(?i:(^|[^a-z])(unit|conf|g)?test)|Test").expect("a fixed pattern"));
+    TEST.is_match(&path.to_string_lossy())
 }
 
 /// Each file that the gates' `auto` names, with its gates. `otherwise` serves a gate that has no `auto`.
@@ -90,16 +95,16 @@ pub(crate) fn targets<'a>(
     let (mut wanted, mut files) = (Vec::<(AutoTarget, Vec<&GateSpec>)>::new(), None);
     for gate in gates {
         for written in if gate.auto.is_empty() { otherwise } else { &gate.auto } {
-            let mut matching = vec![written.clone()];
-            if written.file.as_str().contains(['*', '?', '[', '{']) && project.source().read(&written.file).is_err() {
+            let mut expanded = vec![written.clone()];
+            if is_glob(project, &written.file) {
                 let files = match &mut files {
                     Some(files) => files,
                     None => files.insert(project.backend.files(&project.manifest)?),
                 };
-                matching =
+                expanded =
                     expand(project, written, files).with_context(|| format!("`auto` of gate `{}`", gate.name))?;
             }
-            for target in matching {
+            for target in expanded {
                 match wanted.iter_mut().find(|(known, _)| *known == target) {
                     Some((_, gates)) => gates.push(gate),
                     None => wanted.push((target, vec![gate])),
@@ -110,19 +115,33 @@ pub(crate) fn targets<'a>(
     Ok(wanted)
 }
 
+pub(crate) fn is_glob(project: &Project, path: &InnerPath) -> bool {
+    path.as_str().contains(['*', '?', '[', '{']) && project.source().read(path).is_err()
+}
+
+/// The source files that it matches. Tests are among them only if the glob itself speaks of tests.
+pub(crate) fn matching<'f>(glob: &InnerPath, files: &'f [InnerPath]) -> Result<Vec<&'f InnerPath>> {
+    let matcher = GlobBuilder::new(glob.as_str()).literal_separator(true).build()?.compile_matcher();
+    let is_wanted =
+        |file: &InnerPath| Language::of(file).is_some() && (is_test(glob.as_ref()) || !is_test(file.as_ref()));
+    let matched: Vec<_> = files.iter().filter(|file| matcher.is_match(file) && is_wanted(file)).collect();
+    ensure!(!matched.is_empty(), "`{glob}` matches no file of C, C++, CUDA or Python that is not a test");
+    Ok(matched)
+}
+
 /// Each file that a glob matches, with those of the named functions that it defines.
 fn expand(project: &Project, glob: &AutoTarget, files: &[InnerPath]) -> Result<Vec<AutoTarget>> {
-    let matcher = GlobBuilder::new(glob.file.as_str()).literal_separator(true).build()?.compile_matcher();
     let mut targets = Vec::new();
-    for file in files.iter().filter(|file| matcher.is_match(file)) {
+    for file in matching(&glob.file, files)? {
         let text = project.source().read(file).unwrap_or_default();
         let functions: Vec<_> = glob.functions.iter().filter(|name| is_defined(file, &text, name)).cloned().collect();
-        targets.extend(
-            (functions.is_empty() == glob.functions.is_empty()).then(|| AutoTarget { file: file.clone(), functions }),
-        );
+        targets.extend((functions.is_empty() == glob.functions.is_empty()).then(|| AutoTarget {
+            file: file.clone(),
+            functions,
+            ..glob.clone()
+        }));
     }
     let lacking = glob.functions.iter().find(|name| !targets.iter().any(|target| target.functions.contains(name)));
     ensure!(lacking.is_none(), "no file of `{}` defines `{}`", glob.file, lacking.map_or("", String::as_str));
-    ensure!(!targets.is_empty(), "`{}` matches no file", glob.file);
     Ok(targets)
 }

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use exl3_mutants::auto::Runtime;
+use exl3_mutants::marks::Board;
 use exl3_mutants::{GateSpec, InnerPath, Patched, SourceFiles};
 use exl3_record::{Baseline, Measurement, Seen, SideFile, Status};
 
@@ -29,8 +31,12 @@ pub(crate) trait Executor: Sync {
     /// A folder that the code under test can write to, and that no run clears.
     fn marks_folder(&self) -> PathBuf;
 
-    /// Whether it can run a source that holds many mutants behind switches.
-    fn takes_switches(&self) -> bool;
+    fn board(&self) -> Board {
+        Board(self.marks_folder().join("board"))
+    }
+
+    /// How it runs a source that holds many mutants behind switches, if it can.
+    fn runtime(&self) -> Option<Runtime>;
 
     /// On a GPU, the same gates on the cpu device, where a mutant may hang or fault without harm.
     fn screen(&self) -> Option<&dyn Executor>;
@@ -64,6 +70,8 @@ pub(crate) struct Reference {
     pub slowest: Duration,
     /// `None` unless it ran CUDA under `lab exec`.
     pub simulated: Option<Simulated>,
+    /// A digest of the built code and of all that the test opened, if nothing else in the project bears on it.
+    pub inputs: Option<String>,
 }
 
 #[derive(Clone)]
@@ -79,6 +87,8 @@ pub(crate) struct Job<'a> {
     pub processor_seconds: Option<f64>,
     /// It gets a GPU to itself.
     pub may_fault: bool,
+    /// It may do anything, so a `lab.toml` tries it under the simulator before a GPU gets it.
+    pub is_screened: bool,
     /// It counts even if all the code that runs is the baseline's.
     pub is_unlaunched: bool,
 }
@@ -93,6 +103,7 @@ impl<'a> Job<'a> {
             cases: None,
             processor_seconds: None,
             may_fault: false,
+            is_screened: false,
             is_unlaunched: false,
         }
     }
@@ -109,6 +120,10 @@ pub(crate) struct Ran {
     pub uptake: Uptake,
     /// With switch 0, by case.
     pub marks: HashMap<String, Reached>,
+    /// The test cases that failed, going by JUnit.
+    pub failed_cases: Vec<String>,
+    /// It hung or faulted under the simulator, and the GPU never got it.
+    pub is_screened_out: bool,
 }
 
 /// What the executor saw for itself of how far the changed files got.
@@ -135,6 +150,8 @@ impl Ran {
             is_doubtful: false,
             uptake: Uptake::Unopened,
             marks: HashMap::new(),
+            failed_cases: Vec::new(),
+            is_screened_out: false,
         }
     }
 

@@ -1,6 +1,7 @@
 """Runs exllamav3's kernels on the cases of exl3-linear or moe-fused: python3 adapter.py CASES OUTPUTS"""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,8 @@ def linear(tensors: Tensors, _: dict[str, Any]) -> torch.Tensor:
 def experts(tensors: Tensors, case: dict[str, Any]) -> torch.Tensor:
     if any(name.endswith(".bias") for name in tensors):
         raise Declined("the kernel takes no bias")
+    if case["swiglu_limit"] and "DECLINE_CLAMPS" in os.environ:
+        raise Declined("the kernel clamps after SiLU, and the oracle before it")
     x, uses_mul1, limit = tensors["x"], is_mul1(tensors), case["swiglu_limit"] or 0.0
     y = torch.zeros_like(x, dtype=torch.float32)
 

@@ -1,8 +1,13 @@
-"""Builds exllamav3's kernels for 3 bits, unchanged, into build/kernels.so. Its whole extension has over 200 files."""
+"""Builds exllamav3's kernels for 3 bits, unchanged, into build/kernels.so. Its whole extension has over 200 files.
+
+`build.py moe` builds only the fused experts with the mcg codebook.
+"""
 
 import os
 import re
+import shlex
 import subprocess
+import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +27,7 @@ SOURCES = [
     *(THEIRS / "quant" / "comp_units" / f"exl3_{name}.cu" for name in INSTANCES + INT8_INSTANCES),
     HERE / "binding.cpp",
 ]
+MOE_ONLY = {"exl3_moe", "exl3_devctx", "exl3_moe_inst_k3_cb1", "binding"}
 # Those of exllamav3's own build, and those that torch adds to any extension's.
 FLAGS = [
     *("-O3", "--use_fast_math", "-std=c++17", "--expt-relaxed-constexpr", "-Xcompiler=-fPIC", "-w"),
@@ -33,10 +39,19 @@ FLAGS = [
 ]
 
 
+def is_fresh(target: Path, rule: Path) -> bool:
+    """`rule` is the Makefile rule in which nvcc has listed the headers."""
+    if not (target.exists() and rule.exists()):
+        return False
+    inputs = map(Path, shlex.split(rule.read_text().replace("\\\n", " ").partition(": ")[2]))
+    return all(it.exists() and it.stat().st_mtime_ns <= target.stat().st_mtime_ns for it in inputs)
+
+
 def compiled(source: Path) -> Path:
-    target = BUILD / f"{source.stem}.o"
-    if not target.exists():
-        subprocess.run(["nvcc", *FLAGS, "-arch=native", "--split-compile=0", "-c", source, "-o", target], check=True)
+    target, rule = BUILD / f"{source.stem}.o", BUILD / f"{source.stem}.d"
+    if not is_fresh(target, rule):
+        outputs = ["-MD", "-MF", str(rule), "-o", str(target)]
+        subprocess.run(["nvcc", *FLAGS, "-arch=native", "--split-compile=0", "-c", source, *outputs], check=True)
     return target
 
 
@@ -64,7 +79,7 @@ def stubs() -> str:
 if __name__ == "__main__":
     BUILD.mkdir(exist_ok=True)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        objects = list(pool.map(compiled, SOURCES))
+        objects = list(pool.map(compiled, [it for it in SOURCES if sys.argv[1:] != ["moe"] or it.stem in MOE_ONLY]))
     link(objects)
     (BUILD / "stubs.c").write_text(stubs())
     link([*objects, BUILD / "stubs.c"])

@@ -15,6 +15,7 @@ mod init;
 mod judge;
 mod list;
 mod matrix;
+mod reach;
 mod reference;
 mod report;
 mod run;
@@ -55,6 +56,7 @@ commands! {
     }
     "Your own project" {
         Init => init,
+        Reach => reach,
         Cases => cases,
         Judge => judge,
         Exec => exec,

@@ -67,6 +67,6 @@ fn init_fits_the_project_and_its_commented_lines_are_valid_too() {
         let is_setting = |line: &&str| line.starts_with('[') || line.split(' ').nth(1) == Some("=");
         let all: Vec<_> = written.lines().map(|line| line.trim_start_matches("# ")).filter(is_setting).collect();
         sandbox.write("project/lab.toml", &all.join("\n"));
-        sandbox.lab("list -d project").is(5, "trap");
+        sandbox.lab("list -d project").is(5, "double");
     }
 }

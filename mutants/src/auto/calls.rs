@@ -21,9 +21,7 @@ pub(super) fn mutate(node: Node<'_>, code: &str, faults: &mut Vec<Fault>) {
     }
     let Some((name, arguments)) = call(node, code) else { return };
     if is_unused(node) {
-        let is_store = name.starts_with("store") || name.starts_with("copy_async") || name.starts_with("cp_async");
-        let operator = synchronizing(name).or(is_store.then_some("delete-store"));
-        faults.extend(operator.map(|operator| Fault::dropped(operator, node, code)));
+        faults.extend(synchronizing(name).map(|operator| Fault::dropped(operator, node, code)));
     }
     match arguments[..] {
         [] if INDICES.contains(&name.to_lowercase().replace('_', "").as_str()) => {
@@ -87,6 +85,6 @@ fn atomic_result(name: &str) -> Option<&'static str> {
 }
 
 fn opposite(name: &str) -> Option<&'static str> {
-    let pairs = [["min", "max"], ["fminf", "fmaxf"], ["fmin", "fmax"]];
+    let pairs = [["min", "max"], ["fminf", "fmaxf"], ["fmin", "fmax"], ["MIN", "MAX"]];
     pairs.iter().find_map(|pair| Some(pair[1 - pair.iter().position(|known| *known == name)?]))
 }

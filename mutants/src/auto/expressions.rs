@@ -4,7 +4,7 @@ use tree_sitter::Node;
 
 use super::fault::{Fault, ID};
 use super::literal::is_zero;
-use super::syntax::{Syntax, is_ordering, is_unused, operand};
+use super::syntax::{Syntax, bare, is_ordering, is_unused, operand};
 
 pub(super) fn mutate(node: Node<'_>, code: &str, faults: &mut Vec<Fault>) {
     match node.kind() {
@@ -17,7 +17,7 @@ pub(super) fn mutate(node: Node<'_>, code: &str, faults: &mut Vec<Fault>) {
 }
 
 /// The operator's name, and the token that takes this one's place.
-fn replacement(token: &str) -> Option<(&'static str, &'static str)> {
+pub(super) fn replacement(token: &str) -> Option<(&'static str, &'static str)> {
     Some(match token {
         "+" => ("arithmetic", "-"),
         "-" | "*" => ("arithmetic", "+"),
@@ -42,17 +42,12 @@ fn replacement(token: &str) -> Option<(&'static str, &'static str)> {
 fn binary(node: Node<'_>, code: &str) -> Option<Fault> {
     let (left, token, right) = (node.field("left")?, node.field("operator")?, node.field("right")?);
     let old = token.kind();
+    let decides_clamp = |it: Node<'_>| it.field("condition").map(bare) == Some(node) && clamp(it, code).is_some();
     let (operator, new) = match replacement(old)? {
         // Compilers warn that an unsigned number is never below zero.
         _ if old == ">" && is_zero(right, code) => ("comparison", "<="),
         _ if old == "<=" && is_zero(right, code) => ("comparison", ">"),
-        _ if is_ordering(node)
-            && node.fills("conditional_expression", "condition")
-            && is_clamp(node.parent()?, code) =>
-        {
-            return None;
-        }
-        _ if old == "<<" && is_stream(node, code) => return None,
+        _ if node.ancestors().take(2).any(decides_clamp) => return None,
         found => found,
     };
     let text = if matches!(old, "*" | "&" | "|" | "^" | "&&" | "||") {
@@ -69,26 +64,46 @@ fn binary(node: Node<'_>, code: &str) -> Option<Fault> {
         fault.switched("(bool(".to_owned(), &format!(") : {is_or})")).parted_at(token, format!(") != {is_or} ? bool("))
     } else {
         let function = if operator == "comparison" { "compare" } else { "compute" };
-        let before = format!("lab::{function}({ID}, LAB_OPERATOR({old}), LAB_OPERATOR({new}), ");
-        fault.switched(before, ")").parted_at(token, ",".to_owned())
+        let before = format!("(lab::{function}<lab::{}, lab::{}>({ID}, ", functor(old), functor(new));
+        fault.switched(before, "))").parted_at(token, ",".to_owned())
     })
 }
 
-/// Whether a conditional yields the two values that it compares, as `x > top ? top : x` does. Where they are equal, it
-/// cannot matter which. The branch for one of them may clamp that value again.
-fn is_clamp(conditional: Node<'_>, code: &str) -> bool {
-    let part = |name: &str| conditional.field("condition").filter(|it| is_ordering(*it))?.field(name);
-    let parts = [part("left"), part("right"), conditional.field("consequence"), conditional.field("alternative")];
-    let [Some(left), Some(right), Some(then), Some(otherwise)] = parts else { return false };
+/// `None` unless a conditional yields the two values that it compares, as `x > top ? top : x` does; then whether it
+/// yields the left one when the condition holds. Where they are equal, it cannot matter which. The branch for one of them
+/// may clamp that value again.
+pub(super) fn clamp(conditional: Node<'_>, code: &str) -> Option<bool> {
+    let condition = Some(bare(conditional.field("condition")?)).filter(|it| is_ordering(*it))?;
+    let (left, right) = (condition.field("left")?, condition.field("right")?);
+    let (then, otherwise) = (conditional.field("consequence")?, conditional.field("alternative")?);
     let gives = |branch: Node<'_>, value: Node<'_>| {
-        let clamped = branch.field("condition").and_then(|it| it.field("left")).filter(|_| is_clamp(branch, code));
-        clamped.unwrap_or(branch).text(code) == value.text(code)
+        let inner = bare(branch).field("condition").filter(|_| clamp(bare(branch), code).is_some());
+        bare(inner.and_then(|it| bare(it).field("left")).unwrap_or(branch)).text(code) == bare(value).text(code)
     };
-    gives(then, left) && gives(otherwise, right) || gives(then, right) && gives(otherwise, left)
+    let keeps_left = gives(then, left) && gives(otherwise, right);
+    (keeps_left || gives(then, right) && gives(otherwise, left)).then_some(keeps_left)
 }
 
-fn is_stream(node: Node<'_>, code: &str) -> bool {
-    node.holds(|it| it.kind() == "string_literal" || matches!(it.text(code), "cout" | "cerr" | "endl"))
+/// The type in `switches.h` that stands for an operator.
+fn functor(token: &str) -> &'static str {
+    match token {
+        "+" => "Add",
+        "-" => "Subtract",
+        "*" => "Multiply",
+        "/" => "Divide",
+        "%" => "Remainder",
+        "&" => "And",
+        "|" => "Or",
+        "^" => "Xor",
+        "<<" => "Left",
+        ">>" => "Right",
+        "<" => "Less",
+        "<=" => "AtMost",
+        ">" => "Greater",
+        ">=" => "AtLeast",
+        "==" => "Equal",
+        _ => "Unequal",
+    }
 }
 
 /// `i < n` becomes `i + step < n`, so that the last round is left out.

@@ -1,10 +1,10 @@
-//! What an operator yields: new text for a build of its own, and a hook for the build that holds every variant.
+//! What an operator yields: new text for a build of its own, and a hook for the build that holds every mutant.
 
 use std::ops::Range;
 
 use tree_sitter::Node;
 
-/// Stands for the variant's number in a switch's text. No source holds it.
+/// Stands for the mutant's number in a switch's text. No source holds it.
 pub(super) const ID: &str = "\u{1}";
 
 #[derive(Clone, Debug)]
@@ -15,6 +15,8 @@ pub(super) struct Fault {
     pub hook: Hook,
     /// What happens to the old text, where the new text would not say it plainly.
     pub effect: Option<&'static str>,
+    /// What the new text needs at the top of the file.
+    pub prelude: &'static str,
 }
 
 #[derive(Clone, Debug)]
@@ -26,7 +28,7 @@ pub(super) enum Hook {
     Switch(Switch),
 }
 
-/// Text to put around a range, in terms of `variants.h`. Other switches may nest inside it.
+/// Text to put around a range, in terms of `switches.h`. Other switches may nest inside it.
 #[derive(Clone, Debug)]
 pub(super) struct Switch {
     pub range: Range<usize>,
@@ -40,7 +42,8 @@ impl Fault {
     /// Replaces an expression with another of its type. The switch holds both.
     pub fn new(operator: &'static str, node: Node<'_>, new: String) -> Self {
         let before = format!("(lab::on({ID}) ? ({}) : (", new.replace(['\r', '\n'], " "));
-        Self { operator, range: node.byte_range(), new, hook: Hook::None, effect: None }.switched(before, "))")
+        Self { operator, range: node.byte_range(), new, hook: Hook::None, effect: None, prelude: "" }
+            .switched(before, "))")
     }
 
     /// Replaces an expression whose value is unused.
@@ -61,9 +64,9 @@ impl Fault {
         Self { hook: Hook::Switch(switch), ..self }
     }
 
-    /// Switches by a call to a function of `variants.h`, which evaluates the old expression only once.
+    /// Switches by a call to a function of `switches.h`, which evaluates the old expression only once.
     pub fn through(self, function: &str) -> Self {
-        self.switched(format!("lab::{function}({ID}, ("), "))")
+        self.switched(format!("(lab::{function}({ID}, ("), ")))")
     }
 
     pub fn parted_at(mut self, token: Node<'_>, text: String) -> Self {

@@ -45,7 +45,7 @@ fn is_loop_limit(node: Node<'_>) -> bool {
 }
 
 /// A literal of the same type, or `None` if the text is not one that is understood.
-fn changed(literal: &str, upwards: bool) -> Option<String> {
+pub(super) fn changed(literal: &str, upwards: bool) -> Option<String> {
     let magnitude = literal.trim_start_matches(['-', '+']);
     let (sign, lower) = (&literal[..literal.len() - magnitude.len()], magnitude.to_lowercase().replace('\'', ""));
     let is_one_number = lower.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '+'));

@@ -1,28 +1,34 @@
-//! Automatic mutants, made from the syntax tree of CUDA or C++ source.
+//! Automatic mutants, made from the syntax tree of CUDA, C++ or Python source.
 
 mod calls;
 mod expressions;
 mod fault;
 mod fingerprint;
 mod hints;
+mod intrinsics;
 mod literal;
 mod precision;
+pub(crate) mod python;
+mod scaffolding;
+mod schemata;
 mod sizes;
 mod statements;
+pub(crate) mod stores;
 pub(crate) mod syntax;
 mod templates;
+mod triton;
 mod types;
-mod variants;
 mod waits;
 mod walk;
 
 use std::collections::HashMap;
+use std::ops::{Range, RangeInclusive};
 
 use self::fault::{Fault, Hook};
 use self::fingerprint::Fingerprints;
-pub use self::variants::{Variant, Variants};
+pub use self::schemata::{Runtime, Schemata, Switched};
 use self::walk::{Branch, Found};
-use crate::{AutoTarget, Change, DeviceKind, InnerPath, Mutant, SourceFiles, Splice, unknown_name};
+use crate::{AutoTarget, Change, DeviceKind, InnerPath, Language, Mutant, SourceFiles, Splice, unknown_name};
 
 /// How much of an expression a mutant's description quotes.
 const QUOTED: usize = 70;
@@ -36,10 +42,30 @@ pub struct Automatic {
     pub host_only: bool,
     /// Changes with the function that holds it, and with whatever in its file that function names or is named by.
     pub fingerprint: String,
+    /// The lines of its whole expression, and of its function.
+    pub expression_lines: RangeInclusive<usize>,
+    pub function_lines: RangeInclusive<usize>,
+    /// The same for those of its file that the compiler keeps or drops together: in one function, `#if` or `if constexpr`.
+    pub region: usize,
+    statement: Option<usize>,
     hook: Hook,
 }
 
-/// Lines that have no automatic mutants, counted from 1 with both ends included.
+impl Automatic {
+    /// Whether a source with switches can switch it on, or at least mark its site.
+    pub fn has_hook(&self) -> bool {
+        !matches!(self.hook, Hook::None) && Language::of(&self.file) == Some(Language::Cpp)
+    }
+
+    /// A change that has no effect, and alters the compiled code if this mutant's statement is compiled at all.
+    pub fn stand_in(&self) -> Option<Mutant> {
+        let new = " { volatile int lab_stand_in = 0; (void)lab_stand_in; } ".to_owned();
+        let splice = Splice { file: self.file.clone(), at: self.statement?, old: Vec::new(), new, prelude: "" };
+        Some(Mutant { change: Change::Splice(splice), ..self.mutant.clone() })
+    }
+}
+
+/// Lines that were left alone, counted from 1 with both ends included.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unreadable {
     pub line: usize,
@@ -51,9 +77,17 @@ pub struct Unreadable {
 pub fn generate(source: &dyn SourceFiles, target: &AutoTarget) -> Result<(Vec<Automatic>, Vec<Unreadable>), String> {
     let file = &target.file;
     let text = source.read(file).map_err(|error| format!("{file}: {error}"))?;
-    let code = syntax::plain_code(&text).ok_or_else(|| format!("{file}: its code is not UTF-8"))?;
-    let tree = syntax::parse(&code).ok_or_else(|| format!("{file}: it is too large or too tangled to parse"))?;
-    let mut walked = walk::walk(tree.root_node(), &code);
+    let (is_python, spares_tests) = (Language::of(file) == Some(Language::Python), target.functions.is_empty());
+    let code = if is_python { String::from_utf8(text.clone()).ok() } else { syntax::plain_code(&text) };
+    let code = code.ok_or_else(|| format!("{file}: its code is not UTF-8"))?;
+    let tree = if is_python { python::parse(&code) } else { syntax::parse(&code) };
+    let tree = tree.ok_or_else(|| format!("{file}: it is too large or too tangled to parse"))?;
+    let mut walked = match is_python {
+        true => python::walk(tree.root_node(), &code, spares_tests),
+        false => walk::walk(tree.root_node(), &code, &stores::Helpers::new(&target.stores)?, spares_tests),
+    };
+    let line_ends: Vec<_> = code.match_indices('\n').map(|(at, _)| at).collect();
+    let line = |at: usize| 1 + line_ends.partition_point(|end| *end < at);
     if !target.functions.is_empty() {
         let mut regions = Vec::new();
         for name in &target.functions {
@@ -63,7 +97,6 @@ pub fn generate(source: &dyn SourceFiles, target: &AutoTarget) -> Result<(Vec<Au
             }
             regions.extend(definitions);
         }
-        let line = |at: usize| 1 + code[..at].matches('\n').count();
         let lines: Vec<_> = regions.iter().map(|region| (line(region.start), line(region.end))).collect();
         walked.found.retain(|found| regions.iter().any(|region| region.contains(&found.fault.range.start)));
         walked.unreadable.retain(|it| lines.iter().any(|&(first, last)| it.line <= last && first <= it.end_line));
@@ -73,7 +106,9 @@ pub fn generate(source: &dyn SourceFiles, target: &AutoTarget) -> Result<(Vec<Au
         let name = name(file, &code, &found);
         let count = *repeats.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         let name = if count > 1 { format!("{name}-{count}") } else { name };
-        automatic(name, fingerprints.of(found.owner), file, &text, &code, found)
+        automatic(name, fingerprints.of(found.owner), file, &text, &code, found, &|range| {
+            line(range.start)..=line(range.end)
+        })
     });
     Ok((mutants.collect(), walked.unreadable))
 }
@@ -99,11 +134,12 @@ fn automatic(
     text: &[u8],
     code: &str,
     found: Found<'_>,
+    lines: &dyn Fn(Range<usize>) -> RangeInclusive<usize>,
 ) -> Automatic {
-    let Fault { operator, range, new, hook, effect } = found.fault;
+    let Fault { operator, range, new, hook, effect, prelude } = found.fault;
     let old = quoted(&code[range.clone()]);
     let about = effect.map_or_else(|| format!("{old} becomes {}", quoted(&new)), |effect| format!("{old} {effect}"));
-    let splice = Splice { file: file.clone(), at: range.start, old: text[range].to_vec(), new };
+    let splice = Splice { file: file.clone(), at: range.start, old: text[range].to_vec(), new, prelude };
     let mutant = Mutant {
         about: Some(about),
         operator: Some(operator.to_owned()),
@@ -116,6 +152,10 @@ fn automatic(
         line: found.line,
         host_only: found.branch == Branch::Host,
         fingerprint,
+        expression_lines: lines(found.unit),
+        function_lines: lines(found.function),
+        region: found.region,
+        statement: found.statement,
         hook,
     }
 }

@@ -6,7 +6,7 @@ use tree_sitter::Node;
 
 use super::fault::Fault;
 use super::precision::computed_variable;
-use super::syntax::{Syntax, is_ordering, operand, plain_name};
+use super::syntax::{Syntax, is_ordering, operand, plain_name, words};
 use super::types::{Types, is_integer};
 
 /// A kind of value, with sizes that real use exceeds and a small test does not.
@@ -34,10 +34,9 @@ impl Quantity {
     /// Of a variable, a field or an array. A name in capitals is a constant's.
     fn named_by(node: Node<'_>, code: &str) -> Option<&'static Self> {
         let name = Some(plain_name(node, code)).filter(|name| name.starts_with(char::is_lowercase))?;
-        let spaced: String =
-            name.chars().flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase())).collect();
-        let has = |known: &&str| spaced.split('_').any(|word| word == *known || word.strip_suffix('s') == Some(known));
-        let is_bounded = BOUNDED.iter().any(has) || spaced.starts_with("tile_");
+        let words = words(name);
+        let has = |known: &&str| words.iter().any(|word| word == known || word.strip_suffix('s') == Some(known));
+        let is_bounded = BOUNDED.iter().any(has) || words.len() > 1 && words[0] == "tile";
         QUANTITIES.iter().find(|quantity| !is_bounded && quantity.words.iter().any(has))
     }
 

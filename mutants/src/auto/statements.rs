@@ -1,21 +1,13 @@
-//! Scaled and deleted stores, and dropped bounds guards.
+//! Dropped bounds guards and clamps.
 
 use tree_sitter::Node;
 
+use super::expressions::clamp;
 use super::fault::Fault;
-use super::literal::is_zero;
-use super::syntax::{Syntax, call, is_ordering, is_unused, operand};
-use super::types::Types;
+use super::syntax::{Syntax, bare, is_ordering};
 
-/// Calls whose result cannot be multiplied, though their first argument can.
-const CONVERSIONS: [&str; 5] = ["__float2half", "__float2bfloat16", "__floats2half2", "to_f16", "pack_f16x2"];
-
-pub(super) fn mutate<'c>(node: Node<'_>, code: &'c str, types: &Types<'c>, faults: &mut Vec<Fault>) {
+pub(super) fn mutate(node: Node<'_>, code: &str, faults: &mut Vec<Fault>) {
     match node.kind() {
-        "assignment_expression" if is_unused(node) && node.field("left").is_some_and(is_memory) => {
-            faults.push(Fault::dropped("delete-store", node, code));
-            faults.extend(scaled(node, code, types));
-        }
         "if_statement" if node.field("alternative").is_none() && !is_constexpr_if(node) => {
             let condition = node.field("condition").and_then(|clause| clause.field("value"));
             let leaves = node.field("consequence").is_some_and(only_leaves);
@@ -24,6 +16,7 @@ pub(super) fn mutate<'c>(node: Node<'_>, code: &'c str, types: &Types<'c>, fault
         "conditional_expression" => {
             let condition = node.field("condition").filter(|it| it.holds(|part| part.operator() == "<"));
             faults.extend(condition.and_then(|condition| dropped_guard(condition, true, code)));
+            faults.extend(dropped_clamp(node, code).filter(|new| faults.last().is_none_or(|last| last.new != new.new)));
         }
         _ => {}
     }
@@ -33,24 +26,12 @@ pub(super) fn is_constexpr_if(node: Node<'_>) -> bool {
     node.child(1).is_some_and(|token| token.kind() == "constexpr")
 }
 
-fn is_memory(place: Node<'_>) -> bool {
-    match place.kind() {
-        "subscript_expression" | "pointer_expression" => true,
-        "field_expression" => place.operator() == "->" || place.field("argument").is_some_and(is_memory),
-        _ => false,
-    }
-}
-
-fn scaled<'c>(store: Node<'_>, code: &'c str, types: &Types<'c>) -> Option<Fault> {
-    let mut value = store.field("right").filter(|it| it.kind() != "initializer_list" && !is_zero(*it, code))?;
-    match call(value, code) {
-        Some((name, arguments)) if CONVERSIONS.iter().any(|known| name.starts_with(known)) => {
-            value = *arguments.first()?;
-        }
-        _ if types.is_number(store.field("left")?, code).unwrap_or(value.kind() == "binary_expression") => {}
-        _ => return None,
-    }
-    Some(Fault::new("scale-store", value, format!("2 * {}", operand(value, code))).through("doubled"))
+/// The value is on the left of the comparison, unless a literal or a constant stands there.
+fn dropped_clamp(conditional: Node<'_>, code: &str) -> Option<Fault> {
+    let (keeps_left, condition) = (clamp(conditional, code)?, conditional.field("condition")?);
+    let is_variable = |it: Node<'_>| it.kind() == "identifier" && it.text(code).contains(char::is_lowercase);
+    let always = keeps_left == bare(condition).field("left")?.holds(is_variable);
+    Some(dropped_guard(condition, always, code)?.saying("no longer clamps"))
 }
 
 fn only_leaves(statement: Node<'_>) -> bool {

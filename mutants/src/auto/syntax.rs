@@ -132,3 +132,15 @@ pub(super) fn in_loop_header(node: Node<'_>, part: &str) -> bool {
     let mut within = std::iter::once(node).chain(node.ancestors()).take_while(|it| !it.kind().ends_with("statement"));
     within.any(|it| it.fills("for_statement", part))
 }
+
+/// Without the parentheses around it.
+pub(super) fn bare(node: Node<'_>) -> Node<'_> {
+    node.named_child(0).filter(|_| node.kind() == "parenthesized_expression").map_or(node, bare)
+}
+
+/// Those of a name in `snake_case` or `camelCase`, in lower case.
+pub(super) fn words(name: &str) -> Vec<String> {
+    let spaced: String =
+        name.chars().flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase())).collect();
+    spaced.split('_').map(str::to_owned).collect()
+}

@@ -28,6 +28,7 @@ fn late_wait(wait: Node<'_>, code: &str) -> Option<Fault> {
         hook: Hook::Switch(Switch { range: range.clone(), before, middle: None, after }),
         range,
         effect: Some("waits last instead of first"),
+        prelude: "",
     })
 }
 

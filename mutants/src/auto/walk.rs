@@ -9,9 +9,11 @@ use tree_sitter::Node;
 use super::fault::{Fault, Hook};
 use super::fingerprint::Definition;
 use super::hints::Hints;
+use super::scaffolding::{self, Scaffolding};
+use super::stores::{self, Helpers};
 use super::syntax::{Syntax, plain_name};
 use super::types::Types;
-use super::{Unreadable, calls, expressions, literal, precision, sizes, statements, templates, waits};
+use super::{Unreadable, calls, expressions, intrinsics, literal, precision, sizes, statements, templates, waits};
 
 /// A change in these either does not compile or means nothing.
 const LEFT_ALONE: [&str; 17] = [
@@ -36,7 +38,7 @@ const LEFT_ALONE: [&str; 17] = [
 /// What a mutant is named after, where it stands outside any function's body.
 const OWNERS: [&str; 4] = ["function_definition", "declaration", "field_declaration", "preproc_def"];
 /// Asking a node for its parent takes time in proportion to its depth.
-const DEEPEST: usize = 200;
+pub(super) const DEEPEST: usize = 200;
 
 static NAMES_GPU: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"^\s*(!)?\s*(?:defined[\s(]*__CUDA(?:_ARCH|CC|CC_RTC)__|__CUDA_ARCH__\s*(?:>|==|$))")
@@ -44,8 +46,9 @@ static NAMES_GPU: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// Which compilers see the code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Branch {
+    #[default]
     Both,
     Gpu,
     Host,
@@ -59,6 +62,10 @@ pub(super) struct Found<'c> {
     pub unit: Range<usize>,
     pub line: usize,
     pub branch: Branch,
+    /// As in [`Place`].
+    pub function: Range<usize>,
+    pub region: usize,
+    pub statement: Option<usize>,
 }
 
 #[derive(Default)]
@@ -69,21 +76,27 @@ pub(super) struct Walked<'c> {
     pub definitions: Vec<Definition<'c>>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Place<'c> {
     owner: &'c str,
     branch: Branch,
     /// Inside a function that runs, rather than one that the compiler may evaluate.
     running: bool,
     constant: bool,
-    /// Where the innermost statement of a block starts.
+    in_block: bool,
+    /// The start and the end of the function.
+    function: (usize, usize),
+    /// The start of the innermost code that the compiler keeps or drops as a whole.
+    region: usize,
+    /// Where a statement can go that runs just before the innermost one.
     statement: Option<usize>,
     depth: usize,
 }
 
-pub(super) fn walk<'c>(root: Node<'_>, code: &'c str) -> Walked<'c> {
+pub(super) fn walk<'c>(root: Node<'_>, code: &'c str, helpers: &Helpers, spares_tests: bool) -> Walked<'c> {
     let (mut walked, types, hints) = (Walked::default(), Types::of(root, code), Hints::of(root, code));
-    let top = Place { owner: "", branch: Branch::Both, running: false, constant: false, statement: None, depth: 0 };
+    let scaffolding = spares_tests.then(|| Scaffolding::of(root, code));
+    let top = Place::default();
     let mut pending = vec![(root, top)];
     while let Some((node, mut place)) = pending.pop() {
         let hint = || hints.covers(node, code).then_some("it only prefetches, which changes no result");
@@ -94,18 +107,27 @@ pub(super) fn walk<'c>(root: Node<'_>, code: &'c str) -> Walked<'c> {
         if LEFT_ALONE.contains(&node.kind()) {
             continue;
         }
-        place.enter(node, code);
+        place.enter(node, code, &types);
         if node.kind() == "function_definition" {
             walked.functions.push(place.owner);
         }
-        if OWNERS.contains(&node.kind()) && place.statement.is_none() {
+        if OWNERS.contains(&node.kind()) && !place.in_block {
             walked.definitions.push((place.owner, node.text(code)));
+        }
+        if scaffolding.as_ref().is_some_and(|it| it.covers(node, code)) {
+            walked.skip(node, scaffolding::TEST, code);
+            continue;
         }
         let mut faults = Vec::new();
         literal::mutate(node, code, &mut faults);
         expressions::mutate(node, code, &mut faults);
+        // Its switch that drops a call must enclose those that give the call another value.
+        if let Err(why) = stores::mutate(node, code, &types, helpers, &mut faults) {
+            walked.skip(node, why, code);
+        }
         calls::mutate(node, code, &mut faults);
-        statements::mutate(node, code, &types, &mut faults);
+        intrinsics::mutate(node, code, &mut faults);
+        statements::mutate(node, code, &mut faults);
         precision::mutate(node, code, &types, &mut faults);
         sizes::mutate(node, code, &types, &mut faults);
         waits::mutate(node, code, &mut faults);
@@ -129,13 +151,17 @@ fn obstacle(node: Node<'_>, place: Place<'_>, code: &str) -> Option<&'static str
         Some("the parser cannot read it")
     } else if is_macro {
         Some("it is the body of a macro")
+    } else if scaffolding::is_text(node, code) {
+        Some(scaffolding::TEXT)
+    } else if stores::is_in_assembly(node, code) {
+        Some("a store that is not doubled, since it is inline assembly")
     } else {
         (place.depth > DEEPEST).then_some("it is nested too deeply")
     }
 }
 
 impl Walked<'_> {
-    fn skip(&mut self, node: Node<'_>, why: &'static str, code: &str) {
+    pub fn skip(&mut self, node: Node<'_>, why: &'static str, code: &str) {
         let line = node.start_position().row + 1;
         let end_line = line + node.text(code).trim_end().matches('\n').count();
         match self.unreadable.last_mut() {
@@ -146,20 +172,31 @@ impl Walked<'_> {
 }
 
 impl<'c> Place<'c> {
-    fn enter(&mut self, node: Node<'_>, code: &'c str) {
+    fn enter(&mut self, node: Node<'_>, code: &'c str, types: &Types<'c>) {
         let says = |word: &str| node.children(&mut node.walk()).any(|child| child.text(code) == word);
         let name = |field| node.field(field).map_or("", |it| plain_name(it, code));
         match node.kind() {
             "function_definition" => {
                 let running = !says("constexpr") && !says("consteval");
-                *self = Self { owner: name("declarator"), running, constant: false, statement: None, ..*self };
+                let (owner, function, region) =
+                    (name("declarator"), (node.start_byte(), node.end_byte()), node.start_byte());
+                *self = Self {
+                    owner,
+                    running,
+                    function,
+                    region,
+                    branch: self.branch,
+                    depth: self.depth,
+                    ..Self::default()
+                };
             }
-            "preproc_def" if self.statement.is_none() => self.owner = name("name"),
+            "lambda_expression" => self.region = node.start_byte(),
+            "preproc_def" if !self.in_block => self.owner = name("name"),
             "declaration" | "field_declaration" => {
-                if self.statement.is_none() {
+                if !self.in_block {
                     self.owner = name("declarator");
                 }
-                self.constant |= says("constexpr") || says("static") || says("const") && is_foldable(node, code);
+                self.constant |= says("static") || types.declares_constant(node, code);
             }
             "template_argument_list" => self.constant = true,
             _ => {}
@@ -170,6 +207,15 @@ impl<'c> Place<'c> {
     fn of_child(mut self, node: Node<'_>, child: Node<'_>, code: &str) -> Option<Self> {
         let is = |field| node.field(field) == Some(child);
         self.depth += 1;
+        let is_conditional = node.kind().starts_with("preproc_if") || node.kind().starts_with("preproc_el");
+        if is_conditional {
+            self.region = node.start_byte();
+        } else if node.kind() == "if_statement" && !is("condition") && statements::is_constexpr_if(node) {
+            self.region = child.start_byte();
+        }
+        if is_statement(child) && (is_conditional || matches!(node.kind(), "compound_statement" | "case_statement")) {
+            self.statement = Some(before(child));
+        }
         match node.kind() {
             "preproc_if" | "preproc_elif" | "case_statement" if is("condition") || is("value") => return None,
             "preproc_if" | "preproc_elif" | "preproc_ifdef" if self.branch == Branch::Both => {
@@ -177,7 +223,7 @@ impl<'c> Place<'c> {
             }
             "if_statement" if is("condition") => self.constant |= statements::is_constexpr_if(node),
             "compound_statement" if !child.kind().starts_with("preproc") && child.kind() != "case_statement" => {
-                self.statement = Some(child.start_byte());
+                self.in_block = true;
             }
             _ => {}
         }
@@ -185,13 +231,23 @@ impl<'c> Place<'c> {
     }
 
     fn found(self, node: Node<'_>, mut fault: Fault) -> Found<'c> {
-        if !self.running || self.branch == Branch::Gpu || node.kind() == "preproc_def" {
+        if !self.running || node.kind() == "preproc_def" {
             fault.hook = Hook::None;
         } else if self.constant || matches!(fault.hook, Hook::None) {
             fault.hook = self.statement.map_or(Hook::None, Hook::Mark);
         }
         let unit = unit(node).unwrap_or(fault.range.clone());
-        Found { fault, owner: self.owner, unit, line: node.start_position().row + 1, branch: self.branch }
+        let Self { owner, branch, function: (start, end), region, statement, .. } = self;
+        Found {
+            fault,
+            owner,
+            unit,
+            line: node.start_position().row + 1,
+            branch,
+            function: start..end,
+            region,
+            statement,
+        }
     }
 }
 
@@ -208,10 +264,15 @@ fn unit(node: Node<'_>) -> Option<Range<usize>> {
     }
 }
 
-/// Whether a `const` may be in use as a constant expression: nothing in it is named like a variable.
-fn is_foldable(declaration: Node<'_>, code: &str) -> bool {
-    let is_variable = |it: Node<'_>| it.kind() == "identifier" && it.text(code).contains(char::is_lowercase);
-    declaration.parts().iter().filter_map(|part| part.field("value")).any(|value| !value.holds(is_variable))
+/// Just after what comes before the statement, since a pragma belongs to the statement that follows it.
+fn before(statement: Node<'_>) -> usize {
+    let previous = statement.prev_sibling().filter(|it| matches!(it.kind(), "{" | ":") || is_statement(*it));
+    previous.map_or(statement.start_byte(), |it| it.end_byte())
+}
+
+fn is_statement(node: Node<'_>) -> bool {
+    node.kind().ends_with("_statement") && node.kind() != "case_statement"
+        || matches!(node.kind(), "declaration" | "for_range_loop")
 }
 
 /// The branch that a conditional directive makes of its own lines, or of those after its `#else`.

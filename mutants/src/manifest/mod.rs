@@ -13,8 +13,8 @@ use toml::Spanned;
 
 use self::document::Document;
 pub use self::document::ManifestError;
+use self::schema::{Allowance, GateTable, List, Oracle, ReachTable, Top, WaiverFile};
 pub use self::schema::{AutoTarget, Pattern};
-use self::schema::{GateTable, List, Oracle, Top, WaiverFile};
 use crate::{DeviceKind, InnerPath, Mutant, unknown_name};
 
 /// Reads a file that lies beside the manifest: a patch, or the waivers.
@@ -34,6 +34,19 @@ pub struct Manifest {
     pub mutants: Vec<Mutant>,
     pub waivers: Vec<Waiver>,
     pub waivers_file: Option<InnerPath>,
+    /// Whether automatic mutants may share one build.
+    pub switches: bool,
+    pub reach: Option<ReachSpec>,
+}
+
+/// What `lab reach` marks, and how production is run.
+#[derive(Clone, Debug)]
+pub struct ReachSpec {
+    /// Files or globs.
+    pub files: Vec<InnerPath>,
+    /// Its commands, as a gate's.
+    pub production: GateSpec,
+    pub allow: Vec<Allowance>,
 }
 
 /// A gate, with the project's `build`, `artifacts` and `env` filled in where it gives none.
@@ -149,6 +162,11 @@ impl Manifest {
             env: self.env.clone(),
             ..GateSpec::default()
         };
+        self.switches = top.switches.unwrap_or(true);
+        if let Some(table) = top.reach {
+            let at = table.span().start;
+            self.reach = Some(reach(table.into_inner(), &shared).map_err(|why| document.error(at, why))?);
+        }
         for (at, name, table) in as_written(top.gates) {
             let listed = table.mutants.iter().map(|name| (name, false));
             mentions.extend(listed.chain(table.floor.iter().map(|name| (name, true))).map(|(name, as_floor)| {
@@ -260,6 +278,26 @@ fn gate(name: String, table: GateTable, shared: &GateSpec) -> GateSpec {
         files: Vec::new(),
         whole_model: false,
     }
+}
+
+fn reach(table: ReachTable, shared: &GateSpec) -> Result<ReachSpec, String> {
+    let (files, run) = (table.files.0, table.production.0);
+    if files.is_empty() || run.is_empty() || run.iter().any(|command| command.trim().is_empty()) {
+        return Err(
+            "[reach] needs `files` to mark, and `production`, the commands that run them as users do".to_owned()
+        );
+    }
+    if let Some(bare) = table.allow.iter().find(|allowance| allowance.reason.trim().is_empty()) {
+        return Err(format!("[reach]: allowing `{}` needs a reason", bare.function));
+    }
+    let production = GateSpec {
+        name: "(production)".to_owned(),
+        run,
+        build: table.build.map_or_else(|| shared.build.clone(), |list| list.0),
+        env: shared.env.clone(),
+        ..GateSpec::default()
+    };
+    Ok(ReachSpec { files, production, allow: table.allow })
 }
 
 fn items<T>(list: Option<List<T>>) -> Vec<T> {

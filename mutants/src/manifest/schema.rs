@@ -10,6 +10,7 @@ use serde::de::{self, Deserializer, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use crate::marks::Function;
 use crate::{DeviceKind, InnerPath};
 
 #[derive(Deserialize)]
@@ -25,6 +26,8 @@ pub(super) struct Top {
     pub exclude: Option<List<String>>,
     pub link: Option<List<String>>,
     pub waivers: Option<Spanned<InnerPath>>,
+    pub switches: Option<bool>,
+    pub reach: Option<Spanned<ReachTable>>,
     #[serde(default)]
     pub gates: BTreeMap<Spanned<String>, GateTable>,
     #[serde(default)]
@@ -122,6 +125,43 @@ pub struct AutoTarget {
     pub file: InnerPath,
     #[serde(default)]
     pub functions: Vec<String>,
+    /// Globs of the functions that store a value.
+    #[serde(default)]
+    pub stores: Vec<String>,
+}
+
+impl AutoTarget {
+    pub fn whole(file: InnerPath) -> Self {
+        Self { file, functions: Vec::new(), stores: Vec::new() }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `files` and `production`")]
+pub(super) struct ReachTable {
+    pub files: List<InnerPath>,
+    pub production: List<String>,
+    pub build: Option<List<String>>,
+    #[serde(default)]
+    pub allow: Vec<Allowance>,
+}
+
+/// Leave for a function to be reached by tests only.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `function` and `reason`")]
+pub struct Allowance {
+    pub function: String,
+    /// `None` is every file.
+    pub file: Option<InnerPath>,
+    pub reason: String,
+}
+
+impl Allowance {
+    /// A namespace or a class before the name is not compared.
+    pub fn covers(&self, function: &Function) -> bool {
+        self.function.rsplit([':', '.']).next() == Some(&function.name)
+            && self.file.as_ref().is_none_or(|file| *file == function.file)
+    }
 }
 
 /// A regular expression over a test's output, in which `^` and `$` match at each line.

@@ -2,8 +2,9 @@
 
 use tree_sitter::Node;
 
+use crate::auto::stores::{Helpers, TWICE};
 use crate::auto::syntax::{Syntax, call, descendants, is_unused, parse, plain_code, plain_name};
-use crate::{Change, InnerPath, Mutant, Splice, functions};
+use crate::{AutoTarget, Change, Mutant, Splice, functions};
 
 /// The operator of every probe.
 const PROBE: &str = "probe";
@@ -15,7 +16,8 @@ pub struct Probed {
     pub mutants: Vec<Mutant>,
 }
 
-pub fn probes(file: &InnerPath, text: &[u8]) -> Result<Vec<Probed>, String> {
+pub fn probes(target: &AutoTarget, text: &[u8]) -> Result<Vec<Probed>, String> {
+    let (file, helpers) = (&target.file, Helpers::new(&target.stores)?);
     let original = str::from_utf8(text).map_err(|_| format!("{file}: it is not UTF-8"))?;
     let code = plain_code(text).unwrap_or_default();
     let tree = parse(&code).ok_or_else(|| format!("{file}: it is too large or too tangled to parse"))?;
@@ -34,7 +36,7 @@ pub fn probes(file: &InnerPath, text: &[u8]) -> Result<Vec<Probed>, String> {
             for (at, inserted) in insertions {
                 new.extend([&original[std::mem::replace(&mut done, at)..at], inserted]);
             }
-            let splice = Splice { file: file.clone(), at: start, old: text[start..done].to_vec(), new };
+            let splice = Splice { file: file.clone(), at: start, old: text[start..done].to_vec(), new, prelude: "" };
             let (about, operator) = (Some(format!("`{name}` {about}")), Some(PROBE.to_owned()));
             Mutant {
                 about,
@@ -42,19 +44,15 @@ pub fn probes(file: &InnerPath, text: &[u8]) -> Result<Vec<Probed>, String> {
                 ..Mutant::new(format!("{file}:{kernel}:{PROBE}:{fault}"), Change::Splice(splice))
             }
         };
-        let values = stored_values(body, &code);
+        let values = stored_values(body, &code, &helpers);
         let through = |helper: &'static str, opening: &'static str| {
             let wrapped = values.iter().flat_map(|value| [(value.start_byte(), opening), (value.end_byte(), ")")]);
-            [(start, include_str!("common.h")), (start, helper)].into_iter().chain(wrapped).collect()
+            [(start, TWICE), (start, helper)].into_iter().chain(wrapped).collect()
         };
         let mut mutants = Vec::new();
         if !values.is_empty() {
-            mutants.push(mutant(
-                "double",
-                "stores twice each value",
-                through(include_str!("double.h"), "lab_probe::twice("),
-            ));
-            mutants.push(mutant("nan", "stores NaN", through(include_str!("nan.h"), "lab_probe::nan(")));
+            mutants.push(mutant("double", "stores twice each value", through("", "lab::twice(")));
+            mutants.push(mutant("nan", "stores NaN", through(include_str!("nan.h"), "lab::nan(")));
         }
         // The rest of the kernel stays reachable, for builds with warnings as errors.
         mutants.push(mutant(
@@ -68,7 +66,7 @@ pub fn probes(file: &InnerPath, text: &[u8]) -> Result<Vec<Probed>, String> {
 }
 
 /// What the body stores anywhere but in its own variables and shared memory, in order. None holds another.
-fn stored_values<'t>(body: Node<'t>, code: &str) -> Vec<Node<'t>> {
+fn stored_values<'t>(body: Node<'t>, code: &str, helpers: &Helpers) -> Vec<Node<'t>> {
     let declarators = descendants(body).filter(|node| node.kind() == "array_declarator");
     let arrays: Vec<_> = declarators.map(|declarator| plain_name(declarator, code)).collect();
     let is_outside = |place: Node<'_>| {
@@ -80,8 +78,7 @@ fn stored_values<'t>(body: Node<'t>, code: &str) -> Vec<Node<'t>> {
     };
     let stored = |node: Node<'t>| match call(node, code) {
         Some((name, arguments)) => {
-            let stores =
-                ["store", "atomicadd", "__stc", "__stw"].iter().any(|start| name.to_lowercase().starts_with(start));
+            let stores = helpers.stores(name) || name.to_lowercase().starts_with("store");
             (stores && arguments.len() > 1 && is_outside(arguments[0])).then(|| arguments[arguments.len() - 1])
         }
         None if node.kind() == "assignment_expression" => node

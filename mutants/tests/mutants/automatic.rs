@@ -3,7 +3,7 @@ use std::fmt::Write;
 use std::fs;
 use std::process::Command;
 
-use exl3_mutants::auto::{self, Automatic, Unreadable, Variants};
+use exl3_mutants::auto::{self, Automatic, Runtime, Schemata, Unreadable};
 use exl3_mutants::{AutoTarget, DOUBLING, DeviceKind, InnerPath};
 
 use crate::source;
@@ -12,7 +12,10 @@ const EVERY_OPERATOR: &str = include_str!("every_operator.cu");
 
 fn generate(text: &str, functions: &[&str]) -> Result<(Vec<Automatic>, Vec<Unreadable>), String> {
     let functions = functions.iter().map(|&name| name.to_owned()).collect();
-    auto::generate(&source(&[("k.cu", text)]), &AutoTarget { file: InnerPath::new("k.cu").unwrap(), functions })
+    auto::generate(
+        &source(&[("k.cu", text)]),
+        &AutoTarget { functions, ..AutoTarget::whole(InnerPath::new("k.cu").unwrap()) },
+    )
 }
 
 fn names(text: &str) -> Vec<String> {
@@ -36,15 +39,16 @@ fn every_operator_finds_a_site_and_every_name_is_its_own() {
 #[test]
 fn mutants_compile_with_warnings_as_errors_and_each_variant_computes_what_its_mutant_does() {
     let (files, (mutants, _)) = (source(&[("k.cu", EVERY_OPERATOR)]), generate(EVERY_OPERATOR, &[]).unwrap());
-    let (Variants { source, variants }, folder) =
-        (Variants::new(&files, &mutants).unwrap(), tempfile::tempdir().unwrap());
+    let (Schemata { source, switches }, folder) =
+        (Schemata::new(&files, &mutants, &Runtime::CpuDevice).unwrap(), tempfile::tempdir().unwrap());
     source.files.iter().for_each(|change| fs::write(folder.path().join(&change.file), &change.after).unwrap());
     let mut program = format!("{}\nnamespace real {{\n{EVERY_OPERATOR}}}\n", include_str!("automatic_host.h"));
     let mut main = r#"printf("%u %u\n", digest_of(real::launch, 0), digest_of(launch, 0));"#.to_owned();
-    for (index, (automatic, variant)) in mutants.iter().zip(&variants).enumerate() {
+    for (index, (automatic, variant)) in mutants.iter().zip(&switches).enumerate() {
         let text = String::from_utf8(automatic.mutant.apply(&files, DOUBLING).unwrap().files.remove(0).after).unwrap();
-        writeln!(program, "namespace m{index} {{\n{text}}}").unwrap();
-        if let Some(id) = variant.filter(|it| it.is_switched).map(|it| it.id) {
+        let (prelude, text) = text.split_once("#line 1\n").unwrap_or(("", &text));
+        writeln!(program, "{prelude}namespace m{index} {{\n{text}}}").unwrap();
+        if let Some(id) = variant.filter(|it| it.has_switch).map(|it| it.id) {
             let digests = format!("digest_of(m{index}::launch, 0), digest_of(launch, {id})");
             writeln!(main, r#"printf("%u %u {}\n", {digests});"#, automatic.mutant.name).unwrap();
         }
@@ -182,7 +186,7 @@ fn a_prefetch_has_no_mutants_unless_it_is_really_a_load() {
         let (mutants, skipped) = generate(text, &[]).unwrap();
         (BTreeSet::from_iter(mutants.iter().map(|it| it.line)), Vec::from_iter(skipped.iter().map(|it| it.line)))
     };
-    let caller = "\nvoid f(int* p, int n) {\n  if (n > 2) prefetch(p + 1);\n  p[n] = 0;\n}";
+    let caller = "\nvoid f(int* p, int n) {\n  if (n > 2) prefetch(p + 1);\n  p[n] = 1;\n}";
     assert_eq!(
         lines(&format!("void prefetch(int* p) {{ __builtin_prefetch(p + 4); }}{caller}")),
         ([4].into(), vec![1, 3])

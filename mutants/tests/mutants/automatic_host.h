@@ -4,6 +4,7 @@
 
 #define CPU_INLINE inline
 typedef unsigned long long u64;
+struct float2 { float x, y; };
 
 static unsigned current, digest;
 static const struct { unsigned x, y; } threadIdx = {11, 0}, blockIdx = {2, 1};

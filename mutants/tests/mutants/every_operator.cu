@@ -20,6 +20,7 @@ template <int FACTOR> void kernel(float* out, int* count, int n) {
     const int position = n * 7000, experts = n % 16 * 30;
     float sum = 0.0f;
     for (int i = 0; i < experts; i++) sum += 0.3f;
+    reinterpret_cast<float2*>(out)[-3] = float2{sum, 1.5f};
     out[-2] = sum + float(position);
 }
 

@@ -1,6 +1,7 @@
 //! The schema of `lab.toml`, the patcher and the automatic mutants.
 
 mod automatic;
+mod idiom;
 mod manifest;
 mod patcher;
 

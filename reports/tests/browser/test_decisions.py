@@ -76,3 +76,16 @@ def test_the_samples_repeat_command_names_its_device(report):
     page = report(Path(__file__).resolve().parents[2] / "sample" / "index")
     page.click("#mutants tr:last-child .cell")
     assert "--device cpu" in each(page, ".command code")[0]
+
+
+def test_what_only_tests_run_comes_first(report):
+    page = report("reach")
+    assert each(page, "h1")[0].startswith("Only tests run fused.")
+    assert each(page, "#reach tbody tr") == ["fused (kernel)moe.cu:1✕tests onlymoe", "forwardmoe.cu:1✓production"]
+
+
+def test_test_cases_that_caught_nothing_come_first(report):
+    page = report("test-cases")
+    assert each(page, "#test-cases tbody td:is(:first-child, :nth-child(3))") == ["shape", "✕nothing", "values", "1 mutant"]
+    page.click("#test-cases tbody .more")
+    assert len(each(page, "dialog .item")) == 1

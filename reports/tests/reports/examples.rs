@@ -147,3 +147,28 @@ pub fn judged() -> Run {
         ..main_job()
     }
 }
+
+pub fn reach() -> Run {
+    use exl3_record::{Reach, ReachedBy};
+    let function = |name: &str, reached_by, tests: &[&str]| Reach {
+        name: name.into(),
+        file: "moe.cu".into(),
+        line: 1,
+        kernel: name == "fused",
+        reached_by,
+        tests: tests.iter().map(|&name| name.into()).collect(),
+        allowed: None,
+    };
+    let functions =
+        vec![function("forward", ReachedBy::Production, &[]), function("fused", ReachedBy::Tests, &["moe"])];
+    let mut run = Run { functions, ..main_job() };
+    run.gates[0].mutants.clear();
+    run
+}
+
+pub fn test_cases() -> Run {
+    let mut run = main_job();
+    run.gates[0].baseline.test_cases = vec!["values".into(), "shape".into()];
+    run.gates[0].mutants[0].caught_by = vec!["values".into()];
+    run
+}

@@ -24,6 +24,8 @@ fn the_page_works_in_a_browser() {
         ("released", Report::new(released())),
         ("survivors", Report::new(survivors())),
         ("probed", Report::new(probed())),
+        ("reach", Report::new(reach())),
+        ("test-cases", Report::new(test_cases())),
         ("judged", Report::new(judged())),
         ("hostile", Report::new(hostile())),
         ("sweep", Report::new(sweep())),

@@ -34,11 +34,14 @@ pub(super) fn code(root: &Path, paths: &[InnerPath], services: &dyn Services) ->
 
 fn add(artifact: PathBuf, services: &dyn Services, code: &mut BTreeSet<CodeHash>) -> io::Result<()> {
     for file in WalkDir::new(artifact).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
-        let code_hash = services
-            .code_hash(&fs::read(file.path())?, |name| CODE_SECTIONS.iter().any(|prefix| name.starts_with(prefix)));
-        code.insert(CodeHash { name: file.path().display().to_string(), code_hash: format!("{code_hash:x}") });
+        let code_hash = code_hash(&fs::read(file.path())?, services);
+        code.insert(CodeHash { name: file.path().display().to_string(), code_hash });
     }
     Ok(())
+}
+
+pub(super) fn code_hash(image: &[u8], services: &dyn Services) -> String {
+    format!("{:x}", services.code_hash(image, |name| CODE_SECTIONS.iter().any(|prefix| name.starts_with(prefix))))
 }
 
 /// Whether a shared library needs a symbol that its earlier self did not. The linker lets that pass, and the loader

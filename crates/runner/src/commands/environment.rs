@@ -94,6 +94,14 @@ impl Environment {
         Ok(Self { copy: copy.to_owned(), report, variables })
     }
 
+    /// The same with no GPU, and CUDA under the simulator.
+    pub fn simulated(&self, options: &Options) -> Result<Self> {
+        let (mut variables, report) = (self.variables.clone(), ReportFile::in_copy(&self.copy));
+        variables.insert(VISIBLE_DEVICES.into(), Some("".into()));
+        options.services.simulate(&mut variables, &self.copy, &report.0, options.seed)?;
+        Ok(Self { copy: self.copy.clone(), report: Some(report), variables })
+    }
+
     pub fn name_oracle_files(&mut self, files: &OracleFiles) {
         let named = PATHS[1..].iter().zip([&files.cases, &files.outputs]);
         self.variables.extend(named.map(|((_, variable), path)| (variable.into(), Some(path.into()))));

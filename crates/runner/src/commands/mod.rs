@@ -3,8 +3,11 @@
 mod artifacts;
 mod environment;
 mod init;
+mod inputs;
+mod junit;
 mod oracle;
 mod project;
+mod screen;
 mod shell;
 mod simulation;
 mod skips;
@@ -12,24 +15,29 @@ mod test_output;
 mod workspace;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{fs, io};
 
 use anyhow::Result;
+use exl3_mutants::auto::Runtime;
+use exl3_mutants::marks::Board;
 use exl3_mutants::{GateSpec, InnerPath, Manifest, SourceFiles};
 use exl3_record::{Baseline, Status};
 
 use self::environment::Environment;
-pub use self::init::starter;
+pub use self::init::{FoundGate, Starter, starter};
 use self::oracle::OracleFiles;
 pub use self::project::MANIFEST;
 use self::shell::Shell;
 use self::workspace::Workspace;
 use crate::executor::{Digests, Executor, Job, LONG_ENOUGH, Ran, Reference};
 use crate::process::{Deadline, Stopped};
-use crate::scratch::ProjectCopy;
+use crate::protocol::Reached;
+use crate::scratch::{ProjectCopy, remove_any};
 use crate::{Options, note};
+
+const MARKS_LOST: &str = "a process was killed, or reset its GPU, before the marks of its kernels could be read";
 
 struct Commands<'a> {
     manifest: &'a Manifest,
@@ -75,7 +83,33 @@ impl<'a> Commands<'a> {
             build_timeout: self.manifest.build_timeout.unwrap_or(LONG_ENOUGH),
             deadline,
             log: String::new(),
+            processor_seconds: None,
         })
+    }
+
+    fn run_until(&self, job: &Job<'_>, deadline: Deadline) -> Result<Ran> {
+        let (mut shell, Board(board)) = (self.shell(&job.gate.env, deadline)?, self.board());
+        if let Some(switch) = job.switch {
+            remove_any(&board).and_then(|()| fs::create_dir_all(self.marks_folder()))?;
+            fs::write(&board, Board::blank(switch))?;
+            // A process that waits for a GPU uses processor time too, however busy that is.
+            let is_free = !self.options.on_gpu() && self.options.timeout.or(job.gate.timeout).is_none();
+            shell.processor_seconds = job.processor_seconds.filter(|_| is_free);
+        }
+        let mut workspace = self.workspace();
+        let mut ran = workspace.run_patched(&mut shell, job)?;
+        if job.switch == Some(0) && ran.case(Status::Green).is_some() {
+            // A gate's commands may depend on each other, so they always run together.
+            match Board::read(&fs::read(&board).unwrap_or_default()) {
+                Some(marks) => {
+                    let (reached, cases) =
+                        (Reached { marks, seconds: workspace.last_cost }, &job.reference.baseline.cases);
+                    ran.marks = cases.iter().map(|case| (case.name.clone(), reached.clone())).collect();
+                }
+                None => ran.note = Some(MARKS_LOST.to_owned()),
+            }
+        }
+        Ok(Ran { log: shell.log, is_doubtful: true, ..ran })
     }
 
     fn workspace(&self) -> MutexGuard<'_, Workspace> {
@@ -116,8 +150,8 @@ impl Executor for Commands<'_> {
         self.root.join(crate::scratch::CACHES)
     }
 
-    fn takes_switches(&self) -> bool {
-        false
+    fn runtime(&self) -> Option<Runtime> {
+        self.manifest.switches.then(|| Runtime::Board(self.board()))
     }
 
     fn screen(&self) -> Option<&dyn Executor> {
@@ -131,12 +165,28 @@ impl Executor for Commands<'_> {
             return Ok(Reference { baseline: baseline.clone(), ..Reference::default() });
         }
         OracleFiles::of(gate, &self.root).map_or(Ok(()), |files| files.write_cases(gate, self.options))?;
-        let reference = self.workspace().run_unpatched(self.shell(&gate.env, self.deadline)?, gate, 2)?;
+        let mut reference = self.workspace().run_unpatched(self.shell(&gate.env, self.deadline)?, gate, 2)?;
         self.update_digests();
+        // Without artifacts, a build may put what the test runs where the lab does not see it.
+        let is_seen = !gate.artifacts.is_empty() || gate.build.is_empty() && self.manifest.setup.is_empty();
+        let code = Vec::from_iter(reference.code.iter().map(|artifact| &artifact.code_hash));
+        reference.inputs = reference.inputs.filter(|_| is_seen).map(|opened| format!("{opened} {code:?}"));
+        if self.options.on_gpu() && reference.baseline.status == Status::Green && !gate.auto.is_empty() {
+            self.workspace().try_screen(&self.shell(&gate.env, self.deadline)?, gate)?;
+        }
         Ok(reference)
     }
 
+    /// While the schemata are built, they are the real code with every switch off, and save two builds.
     fn control(&self, gate: &GateSpec, reference: &Reference, _: Option<&str>) -> Result<Baseline> {
+        let schemata = self.workspace().schemata();
+        if let Some(source) = &schemata {
+            let ran =
+                self.run_until(&Job { switch: Some(0), ..Job::new(gate, reference, source) }, Deadline::default())?;
+            if let Some(case) = ran.case(Status::Green) {
+                return Ok(Baseline::from_cases(vec![case.clone()]));
+            }
+        }
         let mut again = self.workspace().run_unpatched(self.shell(&gate.env, Deadline::default())?, gate, 1)?;
         if again.baseline.status != Status::Green && !again.code.is_empty() && again.code != reference.code {
             let why = "The unchanged source now builds to other code than at first: something outside the copy may keep a mutant.";
@@ -146,8 +196,10 @@ impl Executor for Commands<'_> {
     }
 
     fn run(&self, job: &Job<'_>) -> Result<Ran> {
-        let mut shell = self.shell(&job.gate.env, self.deadline)?;
-        let ran = self.workspace().run_patched(&mut shell, job)?;
-        Ok(Ran { log: shell.log, is_doubtful: true, ..ran })
+        let (ran, mut workspace) = (self.run_until(job, self.deadline)?, self.workspace());
+        if job.switch == Some(0) && ran.case(Status::Green).is_some() && workspace.is_screened(job.gate) {
+            workspace.try_screen(&self.shell(&job.gate.env, self.deadline)?, job.gate)?;
+        }
+        Ok(ran)
     }
 }

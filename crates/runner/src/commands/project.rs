@@ -16,7 +16,7 @@ use crate::{Options, Project, note};
 pub const MANIFEST: &str = "lab.toml";
 
 /// Where a user's project lies. Both paths are canonical.
-struct Tree {
+pub(super) struct Tree {
     /// The folder of `lab.toml`.
     folder: PathBuf,
     /// The top of what is copied.
@@ -82,6 +82,21 @@ impl Backend for Tree {
         if options.jobs.is_some_and(|jobs| jobs > 1) {
             note("--jobs has no effect on a lab.toml, whose mutants share one scratch copy; use --shard");
         }
+        Ok(Box::new(self.commands(manifest, options, deadline)?))
+    }
+}
+
+impl Tree {
+    pub fn at(root: &Path) -> Self {
+        Self { folder: root.to_owned(), root: root.to_owned() }
+    }
+
+    pub fn commands<'a>(
+        &self,
+        manifest: &'a Manifest,
+        options: &'a Options,
+        deadline: Deadline,
+    ) -> Result<Commands<'a>> {
         let scratch = Scratch::kept(&self.root, &self.folder, options.scratch.as_deref(), &options.scratch_home)?;
         // What was built outside the simulator cannot run in it.
         let setup = (!manifest.setup.is_empty() || options.simulates)
@@ -92,6 +107,6 @@ impl Backend for Tree {
             setup,
             scratch,
         )?;
-        Ok(Box::new(Commands::new(manifest, options, copy, deadline)?))
+        Commands::new(manifest, options, copy, deadline)
     }
 }

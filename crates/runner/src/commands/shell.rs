@@ -7,6 +7,7 @@ use exl3_mutants::GateSpec;
 use exl3_record::{Baseline, Status};
 
 use super::environment::Environment;
+use super::junit::TestCases;
 use super::oracle::OracleFiles;
 use super::skips;
 use super::test_output::{self, TestOutput};
@@ -20,6 +21,8 @@ pub(super) struct Shell<'a> {
     pub build_timeout: Duration,
     pub deadline: Deadline,
     pub log: String,
+    /// The processor time after which a test is taken to hang.
+    pub processor_seconds: Option<f64>,
 }
 
 /// One run of a gate's test.
@@ -29,6 +32,8 @@ pub(super) struct Tested {
     pub slowest: Duration,
     pub compile_error: Option<String>,
     pub simulated: Option<Simulated>,
+    /// Those of the JUnit that it printed.
+    pub cases: TestCases,
 }
 
 impl Shell<'_> {
@@ -37,7 +42,7 @@ impl Shell<'_> {
         for line in lines {
             let limits =
                 Limits { time: self.build_timeout, memory: None, watches_machine: false, deadline: self.deadline };
-            let ending = self.run(line, limits)?.0.ending;
+            let ending = self.run(line, limits, None)?.0.ending;
             if ending != Ending::Exit(0) {
                 return Ok(Some(ending));
             }
@@ -45,15 +50,26 @@ impl Shell<'_> {
         Ok(None)
     }
 
-    /// Runs the test, as far as its first red command.
-    pub fn test(&mut self, gate: &GateSpec, against: Option<&Reference>) -> Result<Tested> {
+    /// What a command printed, if it succeeded in this time.
+    pub fn ask(&mut self, line: &str, time: Duration) -> Result<Option<String>> {
+        let limits = Limits { time, memory: None, watches_machine: false, deadline: self.deadline };
+        let (finished, _) = self.run(line, limits, None)?;
+        Ok((finished.ending == Ending::Exit(0)).then_some(finished.output))
+    }
+
+    pub fn time_limit(&self, gate: &GateSpec, against: Option<&Reference>) -> Duration {
         // With no `build` the test may compile for itself, which a baseline that was cached did not have to.
         let slack = Duration::from_secs(if gate.build.is_empty() { 300 } else { 30 });
         // The simulator runs a launch four times if it reads unwritten memory.
         let factor = |reference: &Reference| if reference.simulated.is_some() { 20 } else { 5 };
         let usual = against.map_or(LONG_ENOUGH, |reference| slack + factor(reference) * reference.slowest);
+        self.options.timeout.or(gate.timeout).unwrap_or(usual)
+    }
+
+    /// Runs the test, as far as its first red command.
+    pub fn test_within(&mut self, gate: &GateSpec, against: Option<&Reference>, time: Duration) -> Result<Tested> {
         let limits = Limits {
-            time: self.options.timeout.or(gate.timeout).unwrap_or(usual),
+            time,
             memory: self.options.memory_limit.or_else(|| memory_share(1)),
             watches_machine: self.options.shares_host_memory,
             deadline: self.deadline,
@@ -64,9 +80,10 @@ impl Shell<'_> {
             files.clear_outputs()?;
             self.environment.name_oracle_files(files);
         }
-        let (mut outputs, mut simulated) = (Vec::new(), None::<Simulated>);
+        let (mut outputs, mut simulated, mut cases) = (Vec::new(), None::<Simulated>, TestCases::default());
         for line in &gate.run {
-            let (finished, report) = self.run(line, limits)?;
+            let (finished, report) = self.run(line, limits, self.processor_seconds)?;
+            cases.read(&finished.output);
             let mut output = TestOutput::new(line, &finished, passes_without_gpu);
             if let Some(report) = report {
                 output.unsupported = report.unsupported.into_iter().next();
@@ -88,14 +105,21 @@ impl Shell<'_> {
             Some(files) => self.options.services.diagnose(&files.cases, &files.outputs)?,
             None => commands,
         };
-        Ok(Tested { result, slowest, compile_error, simulated })
+        Ok(Tested { result, slowest, compile_error, simulated, cases })
     }
 
-    fn run(&mut self, line: &str, limits: Limits) -> Result<(Finished, Option<Simulated>)> {
+    fn run(
+        &mut self,
+        line: &str,
+        limits: Limits,
+        processor_seconds: Option<f64>,
+    ) -> Result<(Finished, Option<Simulated>)> {
         self.environment.clear_torch_locks();
         let report = self.environment.report.as_ref();
         report.map_or(Ok(()), |report| report.clear())?;
-        let finished = process::run(self.environment.command(line), limits, None)?;
+        let mut command = self.environment.command(line);
+        processor_seconds.into_iter().for_each(|seconds| process::limit_command(&mut command, seconds));
+        let finished = process::run(command, limits, None)?;
         self.log += &format!("$ {line}\n{}", abridged(&finished.output));
         if !self.log.ends_with('\n') {
             self.log.push('\n');

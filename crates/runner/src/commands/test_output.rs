@@ -11,7 +11,7 @@ use crate::process::{Ending, Finished};
 
 const SKIPPED: i32 = 77;
 /// A shell reports a command's death by signal N as exit code 128 + N.
-const CRASHES: [i32; 8] = [
+const CRASHES: [i32; 9] = [
     libc::SIGILL,
     libc::SIGTRAP,
     libc::SIGABRT,
@@ -20,6 +20,7 @@ const CRASHES: [i32; 8] = [
     libc::SIGKILL,
     libc::SIGSEGV,
     libc::SIGSYS,
+    libc::SIGXCPU,
 ];
 
 pub(super) fn fixed(alternatives: &[&str]) -> Regex {
@@ -30,7 +31,10 @@ static COLOUR: LazyLock<Regex> = LazyLock::new(|| fixed(&[r"\x1b\[[0-9;]*[mK]"])
 
 /// A kernel that is compiled as the test runs is loaded by no host code, so no tripwire can show that this failed.
 static KERNEL_COMPILE_ERROR: LazyLock<Regex> = LazyLock::new(|| {
-    fixed(&[r"\d+ errors? detected in the compilation of.*", r"triton\.compiler\.errors\.CompilationError.*"])
+    fixed(&[
+        r"\d+ errors? detected in the compilation of.*",
+        r"\btriton\.[\w.]*\b(CompilationError|CompileTimeAssertionFailure|UnsupportedLanguageConstruct|OutOfResources|InterpreterError).*",
+    ])
 });
 
 /// One command of a gate's `run`, after it ended.
@@ -115,6 +119,7 @@ impl TestOutput {
         };
         let reason = match ending {
             Ending::Exit(0) => return None,
+            Ending::Signal(libc::SIGXCPU) => Reason::Timeout,
             Ending::Exit(_) => Reason::Exit,
             Ending::Signal(_) | Ending::OverMemory(_) => Reason::Fault,
             Ending::TimedOut(_) => Reason::Timeout,

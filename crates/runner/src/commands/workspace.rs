@@ -2,17 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 use exl3_mutants::{GateSpec, Patched};
 use exl3_record::{Baseline, Measurement, Seen, Status};
 
 use super::artifacts;
+use super::inputs::Inputs;
 use super::shell::Shell;
-use crate::Services;
 use crate::executor::{Job, Ran, Reference, Uptake};
-use crate::process::Ending;
+use crate::process::{Ending, children_seconds};
 use crate::scratch::{Changes, ProjectCopy};
+use crate::{Services, note};
 
 /// A gate's `build` and `env`. Gates that have the same share their builds.
 type Recipe = (Vec<String>, BTreeMap<String, String>);
@@ -24,11 +26,16 @@ pub(super) struct Workspace {
     built: Option<Built>,
     /// For each recipe, the files that have been patched since it last built the real source.
     unsettled: BTreeMap<Recipe, BTreeSet<PathBuf>>,
+    /// On a GPU, the gates that also pass under the simulator, with the time that they take there.
+    screened: BTreeMap<String, Duration>,
+    /// The seconds of the last test: processor time, or that of the clock if it was more.
+    pub last_cost: f64,
 }
 
 struct Built {
     source: Patched,
     recipe: Recipe,
+    has_switches: bool,
     /// Where the patched files lie.
     files: Vec<PathBuf>,
     /// How the patch and the build changed the copy.
@@ -43,7 +50,32 @@ fn recipe(gate: &GateSpec) -> Recipe {
 
 impl Workspace {
     pub fn new(copy: ProjectCopy, services: &'static dyn Services) -> Self {
-        Self { copy, services, built: None, unsettled: BTreeMap::new() }
+        Self { copy, services, built: None, unsettled: BTreeMap::new(), screened: BTreeMap::new(), last_cost: 0.0 }
+    }
+
+    /// The schemata, if they are what is built.
+    pub fn schemata(&self) -> Option<Patched> {
+        self.built.as_ref().filter(|built| built.has_switches).map(|built| built.source.clone())
+    }
+
+    /// Finds out whether the real code, as it is built now, passes under the simulator.
+    pub fn try_screen(&mut self, shell: &Shell<'_>, gate: &GateSpec) -> Result<()> {
+        self.copy.roll_back(self.built.as_ref().map_or(&Changes::new(), |built| &built.changes))?;
+        match shell.try_screen(gate)? {
+            Ok(time) => drop(self.screened.insert(gate.name.clone(), time)),
+            Err(why) => {
+                self.screened.remove(&gate.name);
+                note(&format!(
+                    "{}: mutants are not tried under `lab exec` first, so some may fault or hang the GPU: {why}",
+                    gate.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_screened(&self, gate: &GateSpec) -> bool {
+        self.screened.contains_key(&gate.name)
     }
 
     /// Builds the real source, and makes that the tree that later runs start from.
@@ -69,9 +101,13 @@ impl Workspace {
             if round > 0 && !has_compiled {
                 self.copy.roll_back(&Changes::new())?;
             }
-            let tested = self.copy.noting_side_files(|| shell.test(gate, None))?;
+            let (inputs, time) = (Inputs::in_copy(&self.copy.root), shell.time_limit(gate, None));
+            let (mut tested, opened) = self.copy.noting(&inputs.files, || shell.test_within(gate, None, time))?;
+            reference.inputs = Some(inputs.digest(&self.copy, &opened, self.services));
+            tested.cases.read_files(&self.copy.root, self.copy.changes()?.keys());
             (reference.baseline, reference.slowest) = (tested.result, reference.slowest.max(tested.slowest));
-            reference.simulated = tested.simulated;
+            (reference.simulated, reference.baseline.test_cases) =
+                (tested.simulated, Vec::from_iter(tested.cases.passed));
             if reference.baseline.status != Status::Green {
                 let flaky = "The baseline is flaky: it was green a moment before, with nothing changed.";
                 reference.baseline.note = (round > 0).then(|| flaky.to_owned()).or(reference.baseline.note);
@@ -97,27 +133,77 @@ impl Workspace {
     }
 
     pub fn run_patched(&mut self, shell: &mut Shell<'_>, job: &Job<'_>) -> Result<Ran> {
-        let (gate, builds_itself) = (job.gate, job.gate.build.is_empty());
-        let built = match self.build(shell, gate, job.source)? {
+        let builds_itself = job.gate.build.is_empty();
+        let built = match self.build(shell, job)? {
             Ok(built) => built,
             Err(failed) => return Ok(failed),
         };
-        let ran = match (!builds_itself).then(|| self.absence(job, &built.changes)).flatten() {
-            Some(absent) => absent,
+        let absent = (!builds_itself).then(|| self.absence(job, &built.changes)).flatten();
+        let ran = match absent.map_or_else(|| self.screen(shell, job, &built), |absent| Ok(Some(absent)))? {
+            Some(ran) => ran,
             None => self.test(shell, job, &built)?,
         };
         self.built = Some(built);
         Ok(ran)
     }
 
-    /// The inner error is a build that failed.
-    fn build(&mut self, shell: &mut Shell<'_>, gate: &GateSpec, source: &Patched) -> Result<Result<Built, Ran>> {
-        if let Some(built) = self.built.take().filter(|built| built.source == *source && built.recipe == recipe(gate))
-            && self.copy.roll_back(&built.changes)?
-        {
-            shell.log += &built.log;
-            return Ok(Ok(built));
+    fn screen(&mut self, shell: &mut Shell<'_>, job: &Job<'_>, built: &Built) -> Result<Option<Ran>> {
+        let Some(&usual) = self.screened.get(&job.gate.name).filter(|_| job.is_screened) else { return Ok(None) };
+        let harm = shell.screen(job.gate, usual)?;
+        if harm.is_none() && !self.copy.roll_back(&built.changes)? {
+            return Ok(Some(Ran::new(Seen::NotRun, "The test overwrites what the build made.".to_owned())));
         }
+        Ok(harm.map(|case| Ran {
+            is_screened_out: true,
+            uptake: Uptake::Linked,
+            ..Ran::new(Seen::Ran(case.into()), None)
+        }))
+    }
+
+    /// The inner error is a build that failed.
+    fn build(&mut self, shell: &mut Shell<'_>, job: &Job<'_>) -> Result<Result<Built, Ran>> {
+        let (gate, source, has_switches) = (job.gate, job.source, job.switch.is_some());
+        let earlier =
+            self.built.take().filter(|it| it.source == *source && (has_switches || it.recipe == recipe(gate)));
+        let earlier = match earlier {
+            Some(built) if self.copy.roll_back(&built.changes)? => Some(built),
+            _ => None,
+        };
+        // The gates' builds of the schemata go on top of each other, as those of the real source do.
+        let files = match earlier {
+            Some(built) if built.recipe == recipe(gate) => {
+                shell.log += if has_switches { "" } else { &built.log };
+                return Ok(Ok(built));
+            }
+            Some(built) => built.files,
+            None => match self.patch(shell, gate, source)? {
+                Ok(files) => files,
+                Err(failed) => return Ok(Err(failed)),
+            },
+        };
+        shell.log.clear();
+        let (failure, opened) = self.copy.watching(&files, || shell.build(&gate.build))?;
+        let (changes, log) = (self.copy.changes()?, shell.log.clone());
+        Ok(match failure {
+            None => Ok(Built {
+                source: source.clone(),
+                recipe: recipe(gate),
+                has_switches,
+                files,
+                changes,
+                has_read_source: !opened.is_empty(),
+                log,
+            }),
+            Some(Ending::Exit(code)) => Err(Ran::new(
+                Seen::BuildFailed,
+                format!("The build exited with code {code}, so the test was not run on the old binary."),
+            )),
+            Some(ending) => Err(Ran::new(Seen::NotRun, format!("The build {ending}."))),
+        })
+    }
+
+    /// Gives the patched files. The inner error is a build of the real source that failed.
+    fn patch(&mut self, shell: &mut Shell<'_>, gate: &GateSpec, source: &Patched) -> Result<Result<Vec<PathBuf>, Ran>> {
         let files = self.copy.locate(source)?;
         // A restored file is rebuilt, in case the build writes outside the copy. Doing that together with this mutant
         // could carry it into code that its own build would overlook.
@@ -135,30 +221,28 @@ impl Workspace {
         self.copy.roll_back(&Changes::new())?;
         self.unsettled.values_mut().for_each(|left| left.extend(files.iter().cloned()));
         self.copy.patch(source)?;
-        shell.log.clear();
-        let (failure, opened) = self.copy.watching(&files, || shell.build(&gate.build))?;
-        let (changes, log) = (self.copy.changes()?, shell.log.clone());
-        Ok(match failure {
-            None => Ok(Built {
-                source: source.clone(),
-                recipe: recipe(gate),
-                files,
-                changes,
-                has_read_source: !opened.is_empty(),
-                log,
-            }),
-            Some(Ending::Exit(code)) => Err(Ran::new(
-                Seen::BuildFailed,
-                format!("The build exited with code {code}, so the test was not run on the old binary."),
-            )),
-            Some(ending) => Err(Ran::new(Seen::NotRun, format!("The build {ending}."))),
-        })
+        Ok(Ok(files))
     }
 
     fn test(&mut self, shell: &mut Shell<'_>, job: &Job<'_>, built: &Built) -> Result<Ran> {
         let watched: Vec<_> =
             built.changes.keys().filter(|path| self.copy.root.join(path).is_file()).cloned().collect();
-        let (tested, opened) = self.copy.watching(&watched, || shell.test(job.gate, Some(job.reference)))?;
+        let usual = shell.time_limit(job.gate, Some(job.reference));
+        // Switches slow the code down, by as much as the run with all of them off has shown.
+        let time = match (job.switch, job.processor_seconds) {
+            (None, _) => usual,
+            (Some(_), None) => usual + 50 * job.reference.slowest,
+            (Some(_), Some(seconds)) => usual + Duration::from_secs_f64(seconds),
+        };
+        let before = children_seconds();
+        let (mut tested, opened) =
+            self.copy.watching(&watched, || shell.test_within(job.gate, Some(job.reference), time))?;
+        self.last_cost = (children_seconds() - before).max(tested.slowest.as_secs_f64());
+        if tested.result.status == Status::Red && !job.reference.baseline.test_cases.is_empty() {
+            tested
+                .cases
+                .read_files(&self.copy.root, self.copy.changes()?.keys().filter(|it| !built.changes.contains_key(*it)));
+        }
         if let Some(line) = tested.compile_error {
             return Ok(Ran::new(Seen::BuildFailed, format!("The test failed while compiling it: {line}")));
         }
@@ -175,16 +259,23 @@ impl Workspace {
             (true, _) => Uptake::Opened,
             (false, false) => Uptake::Unopened,
             (false, true) if opened.is_empty() => Uptake::ReadByBuild,
-            (false, true) if opened.iter().any(may_not_load) => Uptake::Opened,
+            (false, true) if job.switch.is_none() && opened.iter().any(may_not_load) => Uptake::Opened,
             (false, true) => Uptake::Linked,
         };
         let passed = tested.simulated.filter(|_| case.status == Status::Green);
         let note = passed.and_then(|simulated| simulated.miss_note(job.reference.simulated.as_ref()));
-        Ok(Ran { uptake, ..Ran::new(Seen::Ran(Box::new(case.clone())), note) })
+        Ok(Ran {
+            uptake,
+            failed_cases: Vec::from_iter(tested.cases.failed),
+            ..Ran::new(Seen::Ran(Box::new(case.clone())), note)
+        })
     }
 
     /// What became of a mutant that is not in the artifacts; `None` if it is, or if there are none to tell by.
     fn absence(&self, job: &Job<'_>, changes: &Changes) -> Option<Ran> {
+        if job.switch.is_some() {
+            return None;
+        }
         let is_written = |name: &str| changes.keys().any(|path| self.copy.root.join(path).as_os_str() == name);
         match artifacts::code(&self.copy.root, &job.gate.artifacts, self.services) {
             Err(why) => Some(Ran::new(Seen::BuildFailed, why)),

@@ -17,7 +17,7 @@ use exl3_record::{Baseline, Mutant, Outcome, Status};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::conditions::Conditions;
-pub(crate) use self::outline::{Outline, describe};
+pub(crate) use self::outline::{Outline, blank_record, describe};
 
 /// One line of the journal.
 #[derive(Clone, Serialize, Deserialize)]
@@ -25,6 +25,8 @@ pub(crate) struct Entry {
     pub gate: String,
     /// A hash of everything that the result depends on.
     pub key: String,
+    /// A hash of less than that, which outlasts a commit that leaves the built code and the test alone.
+    pub lasting_key: Option<String>,
     pub result: Finding,
     /// A broken machine would have given the same. It stands once the gate has been green again.
     pub is_provisional: bool,
@@ -33,8 +35,8 @@ pub(crate) struct Entry {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Finding {
-    /// With the side files that were known to be read.
-    Baseline(Baseline, Vec<String>),
+    /// With the side files that were known to be read, and the digest of its inputs.
+    Baseline(Baseline, Vec<String>, Option<String>),
     /// The baseline, run again. If it is not green, nothing that this run found of the gate stands.
     Control(Baseline),
     Mutant(Box<Mutant>),
@@ -45,7 +47,7 @@ impl Entry {
     /// What it shows of whether the gate can pass.
     fn status(&self) -> Option<Status> {
         match &self.result {
-            Finding::Baseline(baseline, _) | Finding::Control(baseline) => Some(baseline.status),
+            Finding::Baseline(baseline, ..) | Finding::Control(baseline) => Some(baseline.status),
             Finding::Mutant(mutant) => mutant.case.as_ref().map(|case| case.status).filter(|it| *it == Status::Green),
             Finding::Floor(_) => None,
         }
@@ -115,10 +117,16 @@ fn add_standing(run: &[Entry], reusable: &mut HashMap<String, Entry>) {
     let void: HashSet<_> = run.iter().filter(|entry| entry.status() > Some(Status::Green)).map(|it| &it.gate).collect();
     for (entry, is_confirmed) in run.iter().zip(confirmed(run)) {
         let has_run = !matches!(&entry.result, Finding::Mutant(mutant) if mutant.outcome == Outcome::NotRun);
-        if !is_confirmed || !has_run || void.contains(&entry.gate) {
-            reusable.remove(&entry.key);
-        } else if !matches!(entry.result, Finding::Control(_)) {
-            reusable.insert(entry.key.clone(), Entry { is_provisional: false, ..entry.clone() });
+        let stands = is_confirmed && has_run && !void.contains(&entry.gate);
+        // Whether a mutant builds depends on more than the built code shows.
+        let lasts = stands && matches!(&entry.result, Finding::Mutant(mutant) if mutant.outcome.was_tried());
+        for (key, is_kept) in [(&entry.key, stands)].into_iter().chain(entry.lasting_key.iter().map(|key| (key, lasts)))
+        {
+            if !is_kept {
+                reusable.remove(key);
+            } else if !matches!(entry.result, Finding::Control(_)) {
+                reusable.insert(key.clone(), Entry { is_provisional: false, ..entry.clone() });
+            }
         }
     }
 }

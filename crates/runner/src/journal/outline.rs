@@ -25,13 +25,10 @@ impl Outline {
         options: &Options,
         executor: &dyn Executor,
     ) -> Result<(Self, Vec<&'p Planned<'p>>)> {
-        let mut run = Run::new(options.device.clone(), executor.digests().shared);
-        run.command = Some(shell_line(&options.command)).filter(|line| !line.is_empty());
-        (run.project, run.commit) = (plan.project.name.clone(), plan.project.backend.commit());
-        (run.seed, run.sample, run.skipped) = (options.seed, plan.sample, plan.skipped.clone());
+        let mut run = blank_record(plan.project, options, executor);
+        (run.sample, run.skipped) = (plan.sample, plan.skipped.clone());
         (run.shard, run.selection_digest) = plan.shard.clone().unzip();
         run.untouched = plan.is_untouched;
-        run.started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         run.gates.extend(plan.gates.iter().map(|planned| {
             exl3_record::GateResult {
                 about: planned.gate.about.clone(),
@@ -82,6 +79,18 @@ impl Outline {
     }
 }
 
+/// That of a run that has just begun, with no gates.
+pub(crate) fn blank_record(project: &Project, options: &Options, executor: &dyn Executor) -> Run {
+    Run {
+        command: Some(shell_line(&options.command)).filter(|line| !line.is_empty()),
+        project: project.name.clone(),
+        commit: project.backend.commit(),
+        seed: options.seed,
+        started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+        ..Run::new(options.device.clone(), executor.digests().shared)
+    }
+}
+
 fn why_left_out(planned: &Planned<'_>, options: &Options, executor: &dyn Executor) -> Option<&'static str> {
     match (planned.mutant.only_on, options.device.kind) {
         _ if planned.gates.iter().all(|gate| options.lack(gate).is_some()) => options.lack(planned.gates[0]),
@@ -121,6 +130,10 @@ pub(crate) fn describe(
             entry.judge(Status::NotRun, Seen::NoMatch);
             entry.note = Some(stale.0.clone());
         }
+    }
+    // What it needs at the top of its file is no site.
+    if let Some(automatic) = planned.automatic().filter(|_| entry.sites.len() > 1) {
+        entry.sites.retain(|site| site.line >= automatic.line);
     }
     entry
 }

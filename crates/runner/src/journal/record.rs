@@ -27,7 +27,7 @@ impl Outline {
                 Finding::Control(again) if again.status == Status::Green => {
                     gate.baseline.note = gate.baseline.note.take().or(again.note.clone());
                 }
-                Finding::Baseline(baseline, _) | Finding::Control(baseline) => {
+                Finding::Baseline(baseline, ..) | Finding::Control(baseline) => {
                     (gate.baseline, is_void[index]) = (baseline.clone(), baseline.status != Status::Green);
                 }
                 Finding::Floor(floor) => gate.floor = Some(*floor).filter(|_| is_confirmed),

@@ -19,7 +19,7 @@ use self::capture::Capture;
 pub(crate) use self::capture::abridged;
 pub(crate) use self::interrupt::{catch_interrupts, interrupted};
 pub(crate) use self::memory::memory_share;
-pub(crate) use self::processor_time::OUT_OF_TIME;
+pub(crate) use self::processor_time::{OUT_OF_TIME, children_seconds, limit_command};
 pub use self::processor_time::{limit_processor_seconds, processor_seconds};
 pub(crate) use self::tree::MARK_PREFIX;
 use self::tree::ProcessTree;
@@ -72,7 +72,9 @@ impl fmt::Display for Ending {
             Self::Exit(code) => write!(f, "exited with code {code}"),
             Self::Signal(libc::SIGSEGV) => f.write_str("crashed with a segmentation fault"),
             Self::Signal(libc::SIGABRT) => f.write_str("aborted"),
-            Self::Signal(OUT_OF_TIME) => f.write_str("used several times the processor time of the baseline"),
+            Self::Signal(OUT_OF_TIME | libc::SIGXCPU) => {
+                f.write_str("used several times the processor time of the baseline")
+            }
             Self::Signal(signal) => write!(f, "was killed by signal {signal}"),
             Self::TimedOut(limit) => write!(f, "ran past its time limit of {:.1} s", limit.as_secs_f64()),
             Self::OverMemory(limit) => write!(f, "went over its memory limit of {} MiB", limit >> 20),

@@ -1,5 +1,7 @@
-//! A worker's own processor time, which leaves out its compilers and does not depend on how busy the machine is.
+//! Processor time, which does not depend on how busy the machine is.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::time::Duration;
 
 /// The signal that ends a worker at its limit.
@@ -20,4 +22,22 @@ pub fn limit_processor_seconds(seconds: f64) {
     let timer = libc::itimerval { it_interval: libc::timeval { tv_sec: 0, tv_usec: 0 }, it_value };
     // SAFETY: it only reads `timer`.
     unsafe { libc::setitimer(libc::ITIMER_PROF, &timer, std::ptr::null_mut()) };
+}
+
+/// The seconds that all the commands which have ended have used.
+pub(crate) fn children_seconds() -> f64 {
+    // SAFETY: zeros are a valid `rusage`, and the call writes only to that.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime].iter().map(|time| time.tv_sec as f64 + time.tv_usec as f64 / 1e6).sum()
+}
+
+/// Any process of the command that uses this many seconds gets `SIGXCPU`.
+pub(crate) fn limit_command(command: &mut Command, seconds: f64) {
+    let limit = libc::rlimit { rlim_cur: seconds.ceil() as _, rlim_max: (2.0 * seconds).ceil() as _ };
+    // SAFETY: `setrlimit` is a plain system call. It fails only if a lower limit is in force already.
+    unsafe { command.pre_exec(move || Ok(_ = libc::setrlimit(libc::RLIMIT_CPU, &limit))) };
 }

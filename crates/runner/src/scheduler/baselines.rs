@@ -40,6 +40,8 @@ struct GateState {
     /// Made when first needed, since a resumed run may have no use for them.
     on_device: Mutex<Option<Arc<Reference>>>,
     on_screen: Mutex<Option<Arc<Reference>>>,
+    /// As in [`Reference`].
+    inputs: Mutex<Option<String>>,
     /// The baseline or a control is not green, or the gate is left out.
     is_void: AtomicBool,
     /// When the first doubtful run since the last control ended.
@@ -69,13 +71,23 @@ impl<'a> Baselines<'a> {
     pub fn establish(&self) -> Result<Conditions> {
         in_parallel(&self.gates, self.executor.jobs(), |gate| {
             match self.journal.reuse(&self.key(gate)) {
-                Some(Finding::Baseline(_, read)) => locked(&self.read_earlier).extend(read.iter().cloned()),
-                _ => drop(self.reference(gate, Place::Device)?),
+                Some(Finding::Baseline(_, read, inputs)) => {
+                    locked(&self.read_earlier).extend(read.iter().cloned());
+                    locked(&self.states[gate.name.as_str()].inputs).clone_from(inputs);
+                }
+                _ => {
+                    let inputs = self.reference(gate, Place::Device)?.and_then(|it| it.inputs.clone());
+                    *locked(&self.states[gate.name.as_str()].inputs) = inputs;
+                }
             }
             self.progress.advance(1);
             Ok(())
         })?;
         Ok(self.conditions.and(&Vec::from_iter(self.side_files().into_iter().filter(|(_, file)| file.is_read))))
+    }
+
+    pub fn inputs(&self, gate: &GateSpec) -> Option<String> {
+        locked(&self.states[gate.name.as_str()].inputs).clone()
     }
 
     pub fn side_files(&self) -> BTreeMap<String, SideFile> {
@@ -106,7 +118,7 @@ impl<'a> Baselines<'a> {
                 self.enter(
                     gate,
                     reference.baseline.status,
-                    Finding::Baseline(reference.baseline.clone(), read.collect()),
+                    Finding::Baseline(reference.baseline.clone(), read.collect(), reference.inputs.clone()),
                 )?;
             }
             *known = Some(reference.into());
@@ -116,7 +128,13 @@ impl<'a> Baselines<'a> {
 
     fn enter(&self, gate: &GateSpec, status: Status, result: Finding) -> Result<()> {
         self.states[gate.name.as_str()].is_void.fetch_or(status != Status::Green, Relaxed);
-        self.journal.append(Entry { gate: gate.name.clone(), key: self.key(gate), result, is_provisional: false })
+        self.journal.append(Entry {
+            gate: gate.name.clone(),
+            key: self.key(gate),
+            lasting_key: None,
+            result,
+            is_provisional: false,
+        })
     }
 
     fn doubted_since(&self, gate: &GateSpec) -> MutexGuard<'_, Option<Instant>> {

@@ -48,6 +48,10 @@ impl Witness<'_> {
 
     /// Runs a red job again. `None` if the mutant keeps its file from loading.
     fn repeat(&self, first: &Ran) -> Result<Option<Ran>> {
+        // Schemata have loaded already, with every switch off.
+        if self.job.switch.is_some() {
+            return self.once(self.job.source).map(Some);
+        }
         let has_tested = first.case(Status::Red).is_some_and(|it| {
             it.metric.is_some() || it.reason == Some(Reason::Numeric) || it.reason == Some(Reason::Timeout)
         });

@@ -5,7 +5,7 @@ use exl3_record::{FLOOR_LIMIT, Seen, Status};
 
 use super::Scheduler;
 use super::coverage::Coverage;
-use super::search::{Attempt, Search};
+use super::search::{Attempt, Search, Stage};
 use crate::executor::Ran;
 use crate::plan::Planned;
 
@@ -38,10 +38,12 @@ impl Scheduler<'_> {
         self.progress.skip(STEPS.saturating_sub(steps));
         // A gate that no error turns red may never have run the mutant.
         let ran = match found.and_then(|floor| Ok((floor, patched(floor)?))) {
-            Ok((FLOOR_LIMIT, largest)) => match Search::new(self, planned, &largest).settle(&Coverage::default())? {
-                Some(Attempt { ran, .. }) if ran.case(Status::Green).or(ran.case(Status::Red)).is_none() => ran,
-                _ => return Ok(Ok(FLOOR_LIMIT)),
-            },
+            Ok((FLOOR_LIMIT, largest)) => {
+                match Search::new(self, planned, &largest).settle(&Coverage::default(), Stage::Both)? {
+                    Some(Attempt { ran, .. }) if ran.case(Status::Green).or(ran.case(Status::Red)).is_none() => ran,
+                    _ => return Ok(Ok(FLOOR_LIMIT)),
+                }
+            }
             Ok((floor, _)) => return Ok(Ok(floor)),
             Err(ran) => ran?,
         };

@@ -4,8 +4,10 @@ mod baselines;
 mod coverage;
 mod evidence;
 mod floor;
+mod keys;
 mod route;
 mod search;
+mod unreached;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
@@ -13,11 +15,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use exl3_mutants::DOUBLING;
+use exl3_mutants::auto::Runtime;
 use exl3_record::{Mutant, Run, State, Status, Verdict};
 
 use self::baselines::Baselines;
 use self::coverage::{Coverage, Extent};
-use self::search::{Attempt, Search};
+use self::keys::FileDigests;
+use self::search::{Attempt, Search, Stage};
+use self::unreached::StandIns;
 use crate::executor::Executor;
 use crate::journal::{Conditions, Entry, Finding, Journal, Outline, describe};
 use crate::plan::{Planned, PlannedGate};
@@ -29,6 +34,8 @@ const TICK: Duration = Duration::from_millis(250);
 const SAVING_SHARE: u32 = 50;
 /// With fewer mutants, a first round's builds cost more than they save.
 const WORTH_TWO_ROUNDS: usize = 200;
+/// The same for the schemata of a `lab.toml`.
+const WORTH_ONE_BUILD: usize = 6;
 
 /// Is given the record of a run. Nothing that can refuse the run comes after `begin`.
 pub trait Observer: Sync {
@@ -45,6 +52,8 @@ struct Scheduler<'a> {
     journal: &'a Journal,
     progress: &'a Progress,
     baselines: Baselines<'a>,
+    stand_ins: StandIns,
+    file_digests: FileDigests,
 }
 
 /// Runs the plan, with its journal in the run folder. A run that is stopped still has a record.
@@ -62,8 +71,16 @@ pub fn run(plan: &Plan<'_>, options: &Options, observer: &dyn Observer) -> Resul
 
     progress.skip((plan.mutants.len() - runnable.len()) as u64);
     let baselines = Baselines::new(plan, options, &*executor, &journal, &progress);
-    let scheduler =
-        Scheduler { plan, options, executor: &*executor, journal: &journal, progress: &progress, baselines };
+    let scheduler = Scheduler {
+        plan,
+        options,
+        executor: &*executor,
+        journal: &journal,
+        progress: &progress,
+        baselines,
+        stand_ins: StandIns::default(),
+        file_digests: FileDigests::default(),
+    };
     let record = |state| Run {
         state,
         seconds: start.elapsed().as_secs_f64(),
@@ -117,28 +134,50 @@ impl<'a> Scheduler<'a> {
 
     fn try_all(&self, mut mutants: Vec<&'a Planned<'a>>, conditions: &Conditions) -> Result<()> {
         let selected = mutants.len();
-        mutants.retain(|planned| self.journal.reuse(&self.key(conditions, planned)).is_none());
+        mutants.retain(|planned| {
+            let lasting = || self.journal.reuse(&self.options.resume.then(|| self.lasting_key(planned))??);
+            self.journal.reuse(&self.key(conditions, planned)).or_else(lasting).is_none()
+        });
         self.progress.skip((selected - mutants.len()) as u64);
         if self.options.resume {
             note(&format!("Resuming: {} of {selected} results still hold", selected - mutants.len()));
         }
-        let (mut switched, mut alone): (Vec<_>, Vec<_>) =
-            mutants.into_iter().partition(|it| it.automatic().is_some() && self.screen().takes_switches());
-        if !self.executor.takes_switches() {
-            // Going from one file to another costs a build, and a mutant's gates can share one.
-            let named =
-                |planned: &Planned<'_>| self.plan.mutants.iter().position(|it| it.mutant.name == planned.mutant.name);
-            alone.sort_by_cached_key(|it| it.automatic().map_or(Ok(named(it)), |at| Err((at.file.clone(), at.line))));
+        let runtime = self.screen().runtime();
+        let is_built_in = matches!(runtime, Some(Runtime::CpuDevice));
+        // A test that compiles for itself would compile the schemata again for each mutant.
+        let can_share = |it: &Planned<'_>| it.gates.iter().all(|gate| !gate.build.is_empty()) && runtime.is_some();
+        let (mut switched, mut alone): (Vec<_>, Vec<_>) = mutants.into_iter().partition(|it| {
+            it.automatic().is_some_and(|automatic| is_built_in || automatic.has_hook() && can_share(it))
+        });
+        if !is_built_in {
+            alone.extend(if switched.len() < WORTH_ONE_BUILD { std::mem::take(&mut switched) } else { Vec::new() });
+            self.sort_by_file(&mut alone);
         }
-        self.round(&alone, &Coverage::default(), self.executor.jobs(), conditions)?;
+        self.round(&alone, &Coverage::default(), Stage::Both, self.executor.jobs(), conditions)?;
         in_parallel(&self.plan.gates, self.executor.jobs(), |planned| self.floor(planned, conditions))?;
-        for extent in [Extent::FirstCases, Extent::EveryCase] {
-            if switched.len() >= if extent == Extent::FirstCases { WORTH_TWO_ROUNDS } else { 1 } {
-                let coverage = self.cover(&switched, extent)?;
-                switched = self.round(&switched, &coverage, self.screen().jobs(), conditions)?;
-            }
+        let (Some(runtime), jobs) = (runtime.filter(|_| !switched.is_empty()), self.screen().jobs()) else {
+            return Ok(());
+        };
+        if is_built_in && switched.len() >= WORTH_TWO_ROUNDS {
+            let coverage = self.cover(&switched, &runtime, Extent::FirstCases)?;
+            switched = self.round(&switched, &coverage, Stage::Switched, jobs, conditions)?;
         }
-        Ok(())
+        let coverage = self.cover(&switched, &runtime, Extent::EveryCase)?;
+        if !is_built_in {
+            // The scratch copy holds one build at a time, so the schemata are done with before any other.
+            switched = self.round(&switched, &coverage, Stage::Switched, jobs, conditions)?;
+            self.sort_by_file(&mut switched);
+        }
+        self.round(&switched, &coverage, if is_built_in { Stage::Both } else { Stage::Own }, jobs, conditions).map(drop)
+    }
+
+    /// Going from one file to another costs a build, and a named mutant's gates can share one.
+    fn sort_by_file(&self, mutants: &mut [&Planned<'_>]) {
+        let named =
+            |planned: &Planned<'_>| self.plan.mutants.iter().position(|it| it.mutant.name == planned.mutant.name);
+        mutants.sort_by_cached_key(|it| {
+            it.automatic().map_or_else(|| Ok(named(it)), |at| Err((at.file.clone(), at.line)))
+        });
     }
 
     /// Gives back the mutants that the coverage was too little to settle.
@@ -146,27 +185,36 @@ impl<'a> Scheduler<'a> {
         &self,
         mutants: &[&'a Planned<'a>],
         coverage: &Coverage<'a>,
+        stage: Stage,
         jobs: usize,
         conditions: &Conditions,
     ) -> Result<Vec<&'a Planned<'a>>> {
         let unsettled = in_parallel(mutants, jobs, |&planned| {
             self.progress.doing(&format!("{}: {}", planned.gates[0].name, planned.mutant.name));
             let (start, patched) = (Instant::now(), planned.mutant.apply(self.executor.source(), DOUBLING)?);
-            let Some(attempt) = Search::new(self, planned, &patched).settle(coverage)? else {
+            let Some(attempt) = Search::new(self, planned, &patched).settle(coverage, stage)? else {
                 return Ok(Some(planned));
             };
             let entry = describe(self.plan.project, self.options, planned, attempt.gate, &Ok(patched.clone()));
-            self.enter(self.key(conditions, planned), entry, attempt, start)?;
+            self.enter(self.key(conditions, planned), self.lasting_key(planned), entry, attempt, start)?;
             self.progress.advance(1);
             Ok(None)
         })?;
         Ok(unsettled.into_iter().flatten().collect())
     }
 
-    fn enter(&self, key: String, mut entry: Mutant, attempt: Attempt<'_>, start: Instant) -> Result<()> {
+    fn enter(
+        &self,
+        key: String,
+        lasting_key: Option<String>,
+        mut entry: Mutant,
+        attempt: Attempt<'_>,
+        start: Instant,
+    ) -> Result<()> {
         let Attempt { gate, ran, settled_on_cpu, .. } = attempt;
         let is_provisional = ran.is_doubtful && ran.case(Status::Green).is_none() && self.baselines.is_in_doubt(gate);
         entry.judge(Status::Green, ran.seen);
+        entry.caught_by = if entry.reason.is_some() { ran.failed_cases } else { Vec::new() };
         let lapse = entry.note.take().filter(|_| entry.verdict() == Verdict::Blind);
         (entry.note, entry.log, entry.settled_on_cpu) = (lapse.or(ran.note), ran.log, settled_on_cpu);
         // The gates that could run did not catch it, and the other device's run will tell.
@@ -177,6 +225,7 @@ impl<'a> Scheduler<'a> {
         self.journal.append(Entry {
             gate: gate.name.clone(),
             key,
+            lasting_key,
             result: Finding::Mutant(entry.into()),
             is_provisional,
         })?;
@@ -199,6 +248,7 @@ impl<'a> Scheduler<'a> {
             Ok(floor) => self.journal.append(Entry {
                 gate: gate.name.clone(),
                 key,
+                lasting_key: None,
                 result: Finding::Floor(floor),
                 is_provisional: self.baselines.is_in_doubt(gate),
             }),
@@ -206,17 +256,9 @@ impl<'a> Scheduler<'a> {
             Err(attempt) => {
                 let patched = mutant.apply(self.executor.source(), DOUBLING);
                 let entry = describe(self.plan.project, self.options, &planned, gate, &patched);
-                self.enter(key, Mutant { name: format!("{} (floor)", mutant.name), ..entry }, attempt, start)
+                self.enter(key, None, Mutant { name: format!("{} (floor)", mutant.name), ..entry }, attempt, start)
             }
         }
-    }
-
-    fn key(&self, conditions: &Conditions, planned: &Planned<'_>) -> String {
-        conditions.key(&(
-            &planned.gates,
-            &planned.mutant,
-            planned.waiver(self.plan.project).and_then(Result::ok).map(|waiver| &waiver.reason),
-        ))
     }
 
     /// Where automatic mutants run first.

@@ -37,7 +37,7 @@ type Case<'a> = (&'a GateSpec, &'a CaseCoverage);
 
 impl<'a> Route<'a> {
     pub fn new(planned: &Planned<'a>, coverage: &'a Coverage<'_>) -> Self {
-        let variant = coverage.variants.get(planned.mutant.name.as_str());
+        let switch = coverage.switches.get(planned.mutant.name.as_str());
         let (mut reached, mut unknown) = (Vec::<Case<'a>>::new(), Vec::new());
         for &gate in &planned.gates {
             match coverage.cases.get(gate.name.as_str()) {
@@ -45,15 +45,18 @@ impl<'a> Route<'a> {
                 None => unknown.push(Batch::whole(gate)),
             }
         }
-        reached.retain(|(_, case)| variant.is_none_or(|variant| variant.is_reached(&case.marks)));
+        reached.retain(|(_, case)| switch.is_none_or(|switch| switch.is_reached(&case.marks)));
         reached.sort_by(|a, b| a.1.cost.total_cmp(&b.1.cost));
-        let batches = |cases: &[Case<'a>]| batches(cases, variant.is_some());
+        let batches = |cases: &[Case<'a>]| batches(cases, switch.is_some());
         let (switchable, unswitched) =
-            reached.split_at(if variant.is_some_and(|it| it.is_switched) { reached.len() } else { 0 });
-        let may_differ = |(_, case): &Case<'a>| variant.is_some_and(|variant| variant.may_differ(&case.marks));
+            reached.split_at(if switch.is_some_and(|it| it.has_switch) { reached.len() } else { 0 });
+        let may_differ = |(_, case): &Case<'a>| switch.is_some_and(|switch| switch.may_differ(&case.marks));
         let (cheapest, rest) = switchable.split_at(switchable.len().min(1));
+        let takes_switch =
+            |it: &Batch<'_>| switch.is_some_and(|it| it.has_switch) && coverage.green.contains(it.gate.name.as_str());
+        let unmarked = unknown.iter().filter(|it| takes_switch(it)).cloned().collect();
         Self {
-            switched: batches(&Vec::from_iter(switchable.iter().copied().filter(may_differ))),
+            switched: [batches(&Vec::from_iter(switchable.iter().copied().filter(may_differ))), unmarked].concat(),
             unswitched: [batches(unswitched), unknown.clone()].concat(),
             confirming: [batches(cheapest), batches(rest)].concat(),
             reached: [batches(&reached), unknown].concat(),

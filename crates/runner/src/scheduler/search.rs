@@ -6,7 +6,7 @@ use exl3_record::{Reason, Seen, Status};
 
 use super::Scheduler;
 use super::baselines::Place;
-use super::coverage::{Coverage, Extent};
+use super::coverage::Coverage;
 use super::evidence::Witness;
 use super::route::{Batch, Route};
 use crate::executor::{Job, Ran};
@@ -17,6 +17,17 @@ pub(super) struct Attempt<'a> {
     pub gate: &'a GateSpec,
     pub ran: Ran,
     pub settled_on_cpu: bool,
+}
+
+/// Which builds a round may use.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Stage {
+    /// Only the schemata. A mutant that they do not catch is left to a later round.
+    Switched,
+    /// The schemata if there are any, and then the mutant's own.
+    Both,
+    /// Only its own, after the schemata have let it through.
+    Own,
 }
 
 pub(super) struct Search<'s, 'a> {
@@ -41,15 +52,18 @@ impl<'s, 'a> Search<'s, 'a> {
         }
     }
 
-    /// `None` leaves it to a round that covers every case.
-    pub fn settle(mut self, coverage: &'a Coverage<'_>) -> Result<Option<Attempt<'a>>> {
+    /// `None` leaves it to a later round.
+    pub fn settle(mut self, coverage: &'a Coverage<'_>, stage: Stage) -> Result<Option<Attempt<'a>>> {
         let (route, is_screened) = (Route::new(self.planned, coverage), self.place == Place::Screen);
-        if let Some((source, variant)) =
-            coverage.source.as_ref().zip(coverage.variants.get(self.planned.mutant.name.as_str()))
-        {
-            self.follow(if is_screened { &route.switched } else { &[] }, source, Some(variant.id))?;
+        if stage == Stage::Own {
+            return self.confirm(&route, coverage).map(Some);
         }
-        if coverage.extent == Extent::FirstCases && !self.has_failed() {
+        if let Some((source, switch)) =
+            coverage.source.as_ref().zip(coverage.switches.get(self.planned.mutant.name.as_str()))
+        {
+            self.follow(&route.switched, source, Some(switch.id))?;
+        }
+        if stage == Stage::Switched && !self.runs.iter().any(|(.., ran)| ran.case(Status::Red).is_some()) {
             return Ok(None);
         }
         if !is_screened {
@@ -68,6 +82,21 @@ impl<'s, 'a> Search<'s, 'a> {
         } else {
             Ok(Some(screened))
         }
+    }
+
+    /// Its own build runs every test that may reach it, so that a miss owes nothing to a switch.
+    fn confirm(mut self, route: &Route<'a>, coverage: &Coverage<'_>) -> Result<Attempt<'a>> {
+        if !route.reached.is_empty() {
+            // That the definition of a constant was passed does not show that a use of it ran.
+            let reaches = coverage.switches.get(self.planned.mutant.name.as_str()).is_some_and(|it| it.has_switch);
+            let batches = route.reached.iter().map(|it| Batch { reaches: it.reaches && reaches, ..it.clone() });
+            self.follow(&Vec::from_iter(batches), self.patched, None)?;
+        } else if let Some(attempt) = self.scheduler.unreached(self.planned, coverage)? {
+            return Ok(attempt);
+        } else {
+            self.follow(&Vec::from_iter(self.planned.gates.iter().map(|gate| Batch::whole(gate))), self.patched, None)?;
+        }
+        self.conclude()
     }
 
     /// A GPU gets only the cases that the cpu device ran to their end, or in which the mutant changes nothing.
@@ -145,6 +174,7 @@ impl<'s, 'a> Search<'s, 'a> {
             cases: batch.names(),
             processor_seconds: batch.processor_seconds(),
             may_fault: mutant.hazard.is_some() || mutant.operator.is_some(),
+            is_screened: mutant.operator.is_some(),
             is_unlaunched: mutant.unlaunched,
             ..Job::new(gate, &reference, source)
         };
@@ -174,7 +204,7 @@ impl<'s, 'a> Search<'s, 'a> {
                 })?;
             }
             if deciding.as_ref().is_none_or(|known| by_rank(&ran, &known.ran).is_lt()) {
-                deciding = Some(Attempt { gate: batch.gate, ran, settled_on_cpu: false });
+                deciding = Some(Attempt { gate: batch.gate, settled_on_cpu: ran.is_screened_out, ran });
             }
         }
         let unreached =

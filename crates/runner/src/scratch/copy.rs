@@ -248,9 +248,14 @@ impl ProjectCopy {
     pub fn noting_side_files<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let unread: Vec<_> =
             self.sources.paths().filter(|path| is_side_file(path) && !self.read.contains(*path)).cloned().collect();
-        let (result, opened) = self.watching(&unread, work)?;
-        self.read.extend(opened);
-        Ok(result)
+        Ok(self.noting(&unread, work)?.0)
+    }
+
+    /// As [`Self::watching`], and any side file that was opened is source from now on.
+    pub fn noting<T>(&mut self, paths: &[PathBuf], work: impl FnOnce() -> Result<T>) -> Result<(T, BTreeSet<PathBuf>)> {
+        let (result, opened) = self.watching(paths, work)?;
+        self.read.extend(opened.iter().filter(|path| is_side_file(path) && self.sources.has(path)).cloned());
+        Ok((result, opened))
     }
 }
 

@@ -10,6 +10,7 @@ use std::sync::{Arc, RwLock};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use exl3_mutants::auto::Runtime;
 use exl3_mutants::{GateSpec, InnerPath, Manifest, Patched, SourceFiles};
 use exl3_record::layout::TENSORS;
 use exl3_record::{Baseline, Status};
@@ -153,8 +154,8 @@ impl Executor for Workers<'_> {
         self.scratch.tree()
     }
 
-    fn takes_switches(&self) -> bool {
-        true
+    fn runtime(&self) -> Option<Runtime> {
+        Some(Runtime::CpuDevice)
     }
 
     fn screen(&self) -> Option<&dyn Executor> {

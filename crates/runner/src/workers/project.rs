@@ -52,7 +52,7 @@ impl Project {
             GateSpec {
                 name: gate.name.clone(),
                 about: Some(gate.about.clone()),
-                auto: files.iter().map(|file| AutoTarget { file: file.clone(), functions: Vec::new() }).collect(),
+                auto: files.iter().cloned().map(AutoTarget::whole).collect(),
                 files,
                 whole_model: gate.whole_model,
                 ..manifest.gate(&gate.name).cloned().unwrap_or_default()

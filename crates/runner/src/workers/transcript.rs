@@ -75,7 +75,7 @@ impl Transcript {
         baseline.kernels = self.kernels.iter().map(|kernel| kernel.name.clone()).collect();
         baseline.kernels.dedup();
         baseline.log = self.log;
-        Reference { baseline, code: self.kernels, slowest: self.longest_silence, simulated: None }
+        Reference { baseline, code: self.kernels, slowest: self.longest_silence, ..Reference::default() }
     }
 
     pub fn into_ran(self, job: &Job<'_>, device: DeviceChoice) -> Ran {

@@ -1,0 +1,77 @@
+//! `lab reach`.
+
+use crate::sandbox::{Ran, Sandbox};
+
+const LIBRARY: &str = "\
+int both(void) { return 0; }
+int tested(void) { return both(); }
+int idle(void) { return 0; }
+";
+const SCRIPT: &str = "\
+'''A docstring.'''
+from __future__ import annotations
+import sys
+def served():
+    '''Another.'''
+class Model:
+    def checked(self): return 1
+served() if sys.argv[1] == 'serve' else Model().checked()
+";
+const MANIFEST: &str = "\
+build = ['cc -Wall -Wextra -Werror -shared -fPIC src/k.c -o k.so', 'cc m.c ./k.so -o m']
+[gates.g]
+run = './m test'
+[reach]
+files = ['src/*']
+production = './m'
+";
+
+fn project() -> Sandbox {
+    let main = "int both(void), tested(void);\nint main(int n, char** w) { return n > 1 ? tested() : both(); }";
+    Sandbox::with(&[("src/k.c", LIBRARY), ("m.c", main), ("lab.toml", MANIFEST)])
+}
+
+pub fn reached(ran: &Ran) -> Vec<String> {
+    let line =
+        |it: &serde_json::Value| format!("{} {}", it["name"].as_str().unwrap(), it["reached_by"].as_str().unwrap());
+    ran.json()["functions"].as_array().unwrap().iter().map(line).collect()
+}
+
+#[test]
+fn a_function_that_only_tests_run_fails_the_run_unless_it_is_allowed() {
+    let sandbox = project();
+    let ran = sandbox.on_project("reach --json");
+    assert_eq!(reached(ran.is(2, "")), ["both production", "tested tests", "idle nothing"]);
+    let tested = &ran.json()["functions"][1];
+    assert_eq!((&tested["file"], &tested["line"], &tested["tests"][0]), (&"src/k.c".into(), &2.into(), &"g".into()));
+    assert!(sandbox.read("lab.out/junit.xml").contains("tests-only"));
+    sandbox.lab("report lab.out -o again").is(2, "Only tests run tested");
+
+    sandbox.write("project/lab.toml", &format!("{MANIFEST}allow = [{{ function = 'tested', reason = 'an aid' }}]"));
+    sandbox.on_project("reach").is(0, "allowed: an aid");
+    sandbox.write("project/lab.toml", &format!("{MANIFEST}allow = [{{ function = 'tested', reason = ' ' }}]"));
+    sandbox.on_project("reach").is(1, "needs a reason");
+}
+
+#[test]
+fn production_that_fails_or_loads_no_marked_file_shows_nothing() {
+    let sandbox = project();
+    for (production, why) in [("./m; false", "exited with code 1"), ("true", "loaded none of the marked files")] {
+        sandbox.write(
+            "project/lab.toml",
+            &MANIFEST.replace("production = './m'", &format!("production = '{production}'")),
+        );
+        sandbox.on_project("reach").is(4, why);
+        assert_eq!(sandbox.record("lab.out")["functions"], serde_json::json!([]));
+    }
+    sandbox.write("project/lab.toml", "[gates.g]\nrun = 'true'");
+    sandbox.on_project("reach").is(1, "needs a [reach] table");
+}
+
+#[test]
+#[ignore = "needs python3"]
+fn python_functions_are_marked_too() {
+    let manifest = "[gates.g]\nrun = 'python3 m.py check'\n[reach]\nfiles = 'm.py'\nproduction = 'python3 m.py serve'";
+    let sandbox = Sandbox::with(&[("m.py", SCRIPT), ("lab.toml", manifest)]);
+    assert_eq!(reached(sandbox.on_project("reach --json").is(2, "")), ["served production", "checked tests"]);
+}

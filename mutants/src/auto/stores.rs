@@ -1,0 +1,127 @@
+//! Stores, doubled and deleted: by assignment, by CUDA's own functions, and by helpers that the user names.
+
+use std::sync::LazyLock;
+
+use globset::{Glob, GlobSet, GlobSetBuilder};
+use regex::Regex;
+use tree_sitter::Node;
+
+use super::fault::Fault;
+use super::literal::is_zero;
+use super::syntax::{Syntax, call, is_unused, operand};
+use super::types::Types;
+
+/// Defines `lab::twice`, for numbers, halves and vectors of them.
+pub(crate) const TWICE: &str = include_str!("twice.h");
+
+/// Calls whose result cannot be multiplied, though their first argument can.
+const CONVERSIONS: [&str; 5] = ["__float2half", "__float2bfloat16", "__floats2half2", "to_f16", "pack_f16x2"];
+/// CUDA's own, which take a place and a value.
+const INTRINSICS: [&str; 6] = ["atomicAdd", "atomicExch", "__stcg", "__stcs", "__stwb", "__stwt"];
+const COPIES: [&str; 3] = ["copy_async", "cp_async", "memcpy"];
+
+static STORE_INSTRUCTION: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"\b(st|red|stmatrix)\.").expect("a fixed pattern"));
+
+/// The functions that `stores` names.
+pub(crate) struct Helpers(GlobSet);
+
+impl Helpers {
+    pub fn new(globs: &[String]) -> Result<Self, String> {
+        let mut set = GlobSetBuilder::new();
+        for glob in globs {
+            set.add(Glob::new(glob).map_err(|error| format!("`stores`: {error}"))?);
+        }
+        set.build().map(Self).map_err(|error| format!("`stores`: {error}"))
+    }
+
+    pub fn stores(&self, function: &str) -> bool {
+        self.0.is_match(function) || INTRINSICS.iter().any(|known| function.starts_with(known))
+    }
+}
+
+/// The error says why a store is not doubled.
+pub(super) fn mutate<'c>(
+    node: Node<'_>,
+    code: &'c str,
+    types: &Types<'c>,
+    helpers: &Helpers,
+    faults: &mut Vec<Fault>,
+) -> Result<(), &'static str> {
+    match node.kind() {
+        "assignment_expression" => {
+            let Some((place, value)) = node.field("left").filter(|it| is_memory(*it)).zip(node.field("right")) else {
+                return Ok(());
+            };
+            if !is_unused(node) {
+                return Err("a store that is not doubled, since it is part of a larger expression");
+            }
+            faults.push(Fault::dropped("delete-store", node, code));
+            faults.push(doubled(Some(place), value, code, types)?);
+        }
+        "call_expression" if is_unused(node) => {
+            let Some((name, arguments)) = call(node, code) else { return Ok(()) };
+            let looks_like_store = name.to_lowercase().starts_with("store");
+            let is_copy = COPIES.iter().any(|known| name.starts_with(known));
+            if helpers.stores(name) || looks_like_store || is_copy {
+                faults.push(Fault::dropped("delete-store", node, code));
+            }
+            if helpers.stores(name) {
+                let value = arguments.iter().rfind(|it| arguments.len() > 1 && !types.is_address(**it, code));
+                let value = value.ok_or("a store that is not doubled, since none of its arguments is a value")?;
+                faults.push(doubled(None, *value, code, types)?);
+            } else if looks_like_store {
+                return Err("a store that is not doubled, since `stores` does not name its function");
+            } else if is_copy {
+                return Err("a store that is not doubled, since it only copies");
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+pub(super) fn is_in_assembly(node: Node<'_>, code: &str) -> bool {
+    node.field("assembly_code").is_some_and(|text| STORE_INSTRUCTION.is_match(text.text(code)))
+}
+
+/// A call on the left is an accessor, as in `tile(row, column) = x`.
+fn is_memory(place: Node<'_>) -> bool {
+    match place.kind() {
+        "subscript_expression" | "pointer_expression" | "call_expression" => true,
+        "parenthesized_expression" => place.named_child(0).is_some_and(is_memory),
+        "field_expression" => place.operator() == "->" || place.field("argument").is_some_and(is_memory),
+        _ => false,
+    }
+}
+
+fn doubled<'c>(
+    place: Option<Node<'_>>,
+    value: Node<'_>,
+    code: &'c str,
+    types: &Types<'c>,
+) -> Result<Fault, &'static str> {
+    if is_zero(value, code) || value.kind() == "initializer_list" && value.parts().is_empty() {
+        return Err("a store that is not doubled, since it stores zero");
+    }
+    let times_two =
+        |number| Fault::new("scale-store", number, format!("2 * {}", operand(number, code))).through("doubled");
+    let converted = call(value, code).filter(|(name, _)| CONVERSIONS.iter().any(|known| name.starts_with(known)));
+    if let Some(number) = converted.and_then(|(_, arguments)| arguments.first().copied()) {
+        return Ok(times_two(number));
+    }
+    let is_plain = place.and_then(|place| types.is_number(place, code)).unwrap_or(value.kind() == "binary_expression");
+    let held = place.and_then(|place| types.held_by(place, code)).or_else(|| types.held_by(value, code));
+    match value.kind() {
+        "initializer_list" => Err("a store that is not doubled, since it stores a list in braces"),
+        _ if is_plain => Ok(times_two(value)),
+        "true" | "false" | "null" | "string_literal" | "lambda_expression" => Err(NO_NUMBER),
+        _ if held.is_some_and(|held| !types.may_hold_numbers(held)) || types.is_address(value, code) => Err(NO_NUMBER),
+        _ => {
+            let fault = Fault::new("scale-store", value, format!("lab::twice({})", value.text(code)));
+            Ok(Fault { prelude: TWICE, ..fault.through("twice_if").saying("is stored doubled") })
+        }
+    }
+}
+
+const NO_NUMBER: &str = "a store that is not doubled, since its type is not known as a number or a vector";
