@@ -5,10 +5,11 @@ use std::ffi::OsStr;
 use std::path::Path;
 
 use anyhow::Result;
+use exl3_device::code_hash;
 use exl3_gates::outside::{self, CaseOptions};
 use exl3_record::{Baseline, Measurement};
 use exl3_runner::{Simulated, Variables};
-use exl3_simulator::{PROJECT_VARIABLE, REPORT_VARIABLE, Report, Simulation};
+use exl3_simulator::{FAT_BINARY_SECTION, PROJECT_VARIABLE, REPORT_VARIABLE, Report, Simulation, device_code};
 use serde_json::{Map, Value};
 
 #[derive(Debug)]
@@ -16,7 +17,9 @@ pub struct Services;
 
 impl exl3_runner::Services for Services {
     fn code_hash(&self, image: &[u8], wanted: fn(&str) -> bool) -> u64 {
-        exl3_device::code_hash(image, wanted)
+        // The simulator's builds hold lines and columns, which would hide that a mutant is equivalent.
+        let Some(code) = device_code(image) else { return code_hash(image, wanted) };
+        code_hash(image, |section| wanted(section) && section != FAT_BINARY_SECTION) ^ code_hash(&code, |_| false)
     }
 
     fn write_cases(&self, oracle: &Map<String, Value>, folder: &Path) -> Result<()> {

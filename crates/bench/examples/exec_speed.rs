@@ -18,7 +18,9 @@ const SIZE: usize = 256;
 const WIDTH: usize = 1024;
 const ROWS: [usize; 2] = [1, 16];
 /// The kernel counts processor time in hundredths of a second.
-const MIN_TICKS: u64 = 100;
+const MIN_TICKS: u64 = 50;
+/// The quickest counts, since other work on the machine only ever adds time.
+const BATCHES: usize = 5;
 
 fn main() -> Result<()> {
     let (arguments, own) = (Vec::from_iter(env::args().skip(1)), env::current_exe()?);
@@ -71,12 +73,14 @@ fn measure(target: Target, checked: bool) -> Result<()> {
 fn time(device: &Device, work: impl Fn() -> Result<()>) -> Result<f64> {
     let once = || work().and_then(|()| Ok(device.synchronize()?));
     once()?;
-    let (start, mut runs) = (ticks()?, 0);
-    while ticks()? - start < MIN_TICKS {
-        once()?;
-        runs += 1;
-    }
-    Ok(10.0 * (ticks()? - start) as f64 / f64::from(runs))
+    (0..BATCHES).try_fold(f64::INFINITY, |best, _| {
+        let (start, mut runs) = (ticks()?, 0);
+        while ticks()? - start < MIN_TICKS {
+            once()?;
+            runs += 1;
+        }
+        Ok(best.min(10.0 * (ticks()? - start) as f64 / f64::from(runs)))
+    })
 }
 
 /// Of this process and its children, of which the simulator is one.

@@ -20,6 +20,7 @@ mod stand_in;
 mod translate;
 
 pub use api::serve;
+pub use fatbin::{FAT_BINARY_SECTION, device_code};
 pub use gpu::{GPUS, Gpu};
 pub use report::{REPORT_VARIABLE, Report, UNSUPPORTED_EXIT};
 pub use simulation::{PROJECT_VARIABLE, Simulation, nvcc_is_installed};

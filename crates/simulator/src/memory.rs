@@ -54,11 +54,19 @@ impl Allocation {
     }
 }
 
+/// Where kernels find some of the program's own memory.
+#[derive(Clone)]
+pub struct Mirror {
+    pub original: Range<u64>,
+    pub copy: u64,
+}
+
 pub struct Memory {
     base: u64,
     host: *mut u8,
     /// Sorted by address.
     pub allocations: Vec<Allocation>,
+    pub mirrors: Vec<Mirror>,
     /// The allocation last found in each MiB, modulo the table's size.
     hints: [usize; 256],
     /// Where the search for room starts, in each part.
@@ -78,7 +86,16 @@ impl Memory {
         };
         let host = map(ptr::null_mut(), DEVICE_BYTES + HOST_VISIBLE_BYTES, libc::MAP_PRIVATE | libc::MAP_ANON, -1)?;
         map(host.wrapping_add(DEVICE_BYTES as usize), HOST_VISIBLE_BYTES, libc::MAP_SHARED | libc::MAP_FIXED, file)?;
-        Ok(Self { base, host, allocations: Vec::new(), hints: [0; 256], cursors: [0; 2], used: 0, tracking })
+        Ok(Self {
+            base,
+            host,
+            allocations: Vec::new(),
+            mirrors: Vec::new(),
+            hints: [0; 256],
+            cursors: [0; 2],
+            used: 0,
+            tracking,
+        })
     }
 
     pub fn allocate(&mut self, len: u64, kind: Kind) -> Option<u64> {
@@ -132,6 +149,11 @@ impl Memory {
     pub fn near(&self, address: u64) -> Option<&Allocation> {
         let after = self.allocations.partition_point(|allocation| allocation.start - MARGIN <= address);
         self.allocations[..after].last().filter(|allocation| address < allocation.start + allocation.len + MARGIN - 64)
+    }
+
+    pub fn mirrored(&self, address: u64) -> u64 {
+        let mirror = self.mirrors.iter().find(|mirror| mirror.original.contains(&address));
+        mirror.map_or(address, |mirror| address - mirror.original.start + mirror.copy)
     }
 
     pub fn contains(&self, address: u64) -> bool {

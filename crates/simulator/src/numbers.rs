@@ -106,6 +106,24 @@ impl Format {
         if (bits & self.nan()) >> self.mantissa == 0 { bits & self.sign() } else { bits }
     }
 
+    /// A GPU rounds as if the exponent had no limit, and flushes what is then below the least normal number. `rounded`
+    /// rounds the exact result times a factor.
+    #[inline]
+    pub fn flush_result(self, rounded: impl Fn(f64) -> u64) -> u64 {
+        let (bits, least) = (rounded(1.0), 1 << self.mantissa);
+        if bits & self.nan() == least && rounded(2.0) & self.nan() < 2 * least {
+            bits & self.sign()
+        } else {
+            self.flush(bits)
+        }
+    }
+
+    /// An f64 NaN keeps its sign and the top of its payload, and becomes quiet.
+    pub fn narrow_nan(self, nan: u64) -> u64 {
+        let payload = (nan << 12 | 1 << 63) >> (64 - self.mantissa);
+        (nan >> 63) << (self.bits() - 1) | (self.largest + 1) | payload
+    }
+
     /// Ignores any higher bits.
     #[inline]
     pub fn decode(self, bits: u64) -> f64 {

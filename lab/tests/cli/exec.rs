@@ -65,6 +65,7 @@ fn each_fault_is_found_with_its_kind_and_line_and_its_repair_is_clean() {
         ("uninit:", "\nld.shared.u32 %v, [%near];\n|mul.lo.u32 %v, %v, 0;| st.global.u32 [%own], %v;".into()),
         ("uninit:", "|st.global.u32 [%own], 0;|\nred.global.add.f32 [%own], 1.0;".into()),
         ("uninit:", "setp.eq.u32 %p, %t, 3; |setp.eq.u32 %p, %t, 4;| @%p exit;\nshfl.sync.idx.b32 %v, %t, 3, 31, -1; st.global.u32 [%own], %v;".into()),
+        ("uninit:", ".local .align 4 .b8 own[8]; st.local.u32 [own], 1; |st.local.u32 [own+4], 1;|\nld.local.u32 %v, [own+4];\nst.global.u32 [%own], %v;".into()),
     ];
     for (kind, code) in cases {
         let faulty = run_kernel(&sandbox, "", &String::from_iter(code.split('|').step_by(2)));
@@ -108,11 +109,18 @@ fn a_command_with_no_cuda_keeps_its_exit_code_and_can_link() {
     Ran::from(&mut exec(&sandbox, "--gpu abacus -- true")).is(1, "thor");
 }
 
+/// `h200.txt` is what the program printed on that card.
 #[test]
-fn every_listed_instruction_runs_and_each_approximation_is_within_its_bound() {
+fn every_form_gives_a_gpus_bits_or_is_an_approximation_within_its_bound() {
     let sandbox = with_program("run", "instructions/run.cpp");
-    let ran =
-        Ran::from(exec(&sandbox, "--gpu h100 --no-checks -- ./run").arg(format!("{TESTS}/instructions/cases.txt")));
-    let far = Vec::from_iter(ran.is(0, "mma.sync").stdout.lines().filter_map(|line| line.split_once(" far ")));
-    assert!(far.len() > 20 && far.iter().all(|(count, _)| count.trim() == "0"), "{far:?}");
+    let cases = format!("{TESTS}/instructions/cases.txt");
+    let ran = Ran::from(exec(&sandbox, "--gpu h200 --no-checks -- ./run").arg(cases));
+    let on_gpu = std::fs::read_to_string(format!("{TESTS}/instructions/h200.txt")).unwrap();
+    assert_eq!(ran.is(0, "mma.sync").stdout.lines().count(), on_gpu.lines().count());
+    let agrees = |(here, there): &(&str, &str)| match there.split_once(" far ") {
+        Some((_, form)) => *here == format!("   0 far {form}"),
+        None => here == there,
+    };
+    let differing = Vec::from_iter(ran.stdout.lines().zip(on_gpu.lines()).filter(|pair| !agrees(pair)));
+    assert!(differing.is_empty(), "{differing:#?}");
 }

@@ -50,13 +50,13 @@ fn the_verdict_is_the_tests_own_and_what_cannot_be_run_is_not_run() {
     assert_eq!(sandbox.record("lab.out")["gates"][0]["baseline"]["status"], "green");
 }
 
-/// The outcomes are those on an H100.
+/// The outcomes are those on an H200.
 #[test]
 #[ignore = "needs nvcc, cmake, ninja and doctest"]
 fn the_cmake_examples_kernel_gives_the_verdicts_that_it_gives_on_a_gpu() {
     let sandbox = Sandbox::with(&[]);
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/cmake");
-    gate(&sandbox, &format!("matrix -d {example}")).is(2, "FAIL");
+    gate(&sandbox, &format!("matrix -d {example}")).is(2, "BLIND");
     let mut expected = vec!["logits/double missed".to_owned(), "logits/nan missed".into(), "logits/trap caught".into()];
     for name in ["intermediate", "block"] {
         expected.extend(["double", "nan", "trap"].map(|mutant| format!("{name}/{mutant} caught")));
@@ -85,6 +85,11 @@ fn probes_and_tripwires_work_in_kernels_and_another_runtime_finds_no_driver() {
         build = 'nvcc t.cu -o t'
         run = './t'
         auto = [{ file = 't.cu' }]
+        artifacts = ['t']
+        [mutants.moved]
+        file = 't.cu'
+        find = 'out[threadIdx.x] = 1;'
+        replace = '   out[threadIdx.x + 0] = 1;'
         [gates.installed]
         run = '$SANDBOX/installed; test $? = 9'
         [gates.stale]
@@ -97,6 +102,8 @@ fn probes_and_tripwires_work_in_kernels_and_another_runtime_finds_no_driver() {
     std::fs::copy(sandbox.path("installed"), sandbox.path("project/stale")).unwrap();
     gate(&sandbox, "gate installed -d project").is(0, "green");
     gate(&sandbox, "gate stale -d project").is(4, "from a clean folder");
+    gate(&sandbox, "gate g --mutate moved -d project");
+    assert_eq!(sandbox.outcomes("lab.out"), ["g/moved not-built"]);
     let probes = [("checked", "caught"), ("unchecked", "missed"), ("unlaunched", "uncovered")];
     for (kernel, outcome) in probes {
         gate(&sandbox, &format!("gate g --mutate t.cu:{kernel}:probe:double -d project"));

@@ -8,7 +8,7 @@ use crate::exec::{TESTS, exec};
 use crate::sandbox::{Ran, Sandbox};
 
 /// Each program, the kind of its fault, and a piece of the line that must be named. A wrong number has neither.
-const PROGRAMS: [(&str, &str, &str); 16] = [
+const PROGRAMS: [(&str, &str, &str); 19] = [
     ("cub_algorithms", "race", "Scan(storage.scan)"),
     ("atomics_last_block", "race", "partial[t]"),
     ("barriers_groups", "race", "buffer[lane] ="),
@@ -16,6 +16,8 @@ const PROGRAMS: [(&str, &str, &str); 16] = [
     ("cooperative_grid_sync", "race", "total += warp_sums[w]"),
     ("cublas_gemm_bias", "uninit", "bias[i % outputs], 0.f"),
     ("cublas_lt_batched", "race", "void narrow"),
+    ("dependent_launch", "race", "value = in["),
+    ("flash_attention", "race", "cp.async.cg"),
     ("half_bf16_fp8", "", ""),
     ("host_memory", "race", "out[i] = 2 * in[i]"),
     ("mma_ldmatrix", "", ""),
@@ -23,6 +25,7 @@ const PROGRAMS: [(&str, &str, &str); 16] = [
     ("softmax_rows", "uninit", "top = maxima[t % 32]"),
     ("stencil_3d_constant", "fault", "= sum;"),
     ("streams_events_graph", "race", "out[i] = in[i]"),
+    ("top_k_local", "uninit", "kept = best[i]"),
     ("transpose_2d", "race", "= tile[threadIdx.x]"),
     ("wmma_cp_async", "race", "load_matrix_sync(a,"),
 ];
@@ -71,8 +74,10 @@ fn other_ways_of_building_work() {
     let ways = [
         ("half_bf16_fp8", "-arch=native --use_fast_math"),
         ("barriers_groups", "-arch=sm_121"),
+        ("dependent_launch", "-arch=sm_110"),
         ("intrinsics_on_host", "-arch=sm_110a"),
         ("calls_printf", "-arch=sm_90 -rdc=true"),
+        ("softmax_rows", "-arch=sm_110 -rdc=true -dlto"),
         ("mma_ldmatrix", "-arch=sm_80 -G"),
         ("streams_events_graph", "-arch=sm_80 --default-stream per-thread --compress-mode speed"),
     ];
@@ -88,10 +93,12 @@ fn make_and_cmake_link_the_stand_in_where_they_ask_for_the_static_runtime() {
          \tc++ test.o -L$(dir $(shell command -v nvcc))../lib -L/usr/local/cuda/lib64 -lcudart_static -o test\n\t./test\n"
     );
     let lists = format!(
-        "cmake_minimum_required(VERSION 3.24)\nproject(p CXX CUDA)\nenable_testing()\nadd_executable(t \"{path}\")\n\
-         target_compile_definitions(t PRIVATE FAULT)\nadd_test(t t)\n"
+        "cmake_minimum_required(VERSION 3.24)\nproject(p CXX CUDA)\nenable_testing()\nadd_library(k SHARED \"{path}\")\n\
+         target_compile_definitions(k PRIVATE FAULT main=run)\nadd_executable(t main.cpp)\n\
+         target_link_libraries(t k)\nadd_test(t t)\n"
     );
-    let sandbox = Sandbox::with(&[("Makefile", &makefile), ("CMakeLists.txt", &lists)]);
+    let main = "int run(); int main() { return run(); }";
+    let sandbox = Sandbox::with(&[("Makefile", &makefile), ("CMakeLists.txt", &lists), ("main.cpp", main)]);
     shows_the_fault(&Ran::from(&mut exec(&sandbox, "-- make -s -i -C project")), program);
     // Configured without the lab, as a build folder that was there before it would be.
     let mut configure = std::process::Command::new("cmake");
@@ -112,4 +119,30 @@ fn a_program_that_was_built_outside_or_calls_what_is_missing_does_not_run() {
     Ran::from(&mut exec(&sandbox, "-- project/outside")).is(77, "Build the program under `lab exec`");
     Ran::from(&mut exec(&sandbox, "-- nvcc project/texture.cu -o inside")).is(0, "");
     Ran::from(&mut exec(&sandbox, "-- ./inside")).is(77, "unsupported: the call cudaCreateTextureObject");
+}
+
+/// `h200.bin` is what the program wrote on that card.
+#[test]
+#[ignore = "needs nvcc, and exllamav3 1.7.4 in the folder EXLLAMAV3"]
+fn exllamav3s_kernels_give_a_gpus_results_within_their_rounding() {
+    let (sandbox, folder) = (Sandbox::with(&[]), format!("{TESTS}/exllamav3"));
+    let mut build =
+        exec(&sandbox, "-- nvcc -std=c++17 -arch=sm_90 --use_fast_math --expt-relaxed-constexpr -w -o kernels");
+    build.arg(format!("-I{}/exllamav3_ext/quant", std::env::var("EXLLAMAV3").unwrap()));
+    Ran::from(build.args([format!("-I{folder}/no_torch"), format!("{folder}/kernels.cu")])).is(0, "");
+    let ran = Ran::from(exec(&sandbox, "-- ./kernels compare").arg(format!("{folder}/h200.bin")));
+    assert_eq!(ran.is(0, "ok experts of 4 tokens").stderr, "");
+}
+
+/// These run the engine's real inline PTX, dependent launches and graphs.
+#[test]
+#[ignore = "needs NVRTC"]
+fn the_labs_own_gates_are_green_and_clean_on_the_simulated_card() {
+    let commands = ["doctor --conformance", "gate rope", "gate router", "gate production-path"];
+    commands.into_par_iter().for_each(|words| {
+        let sandbox = Sandbox::with(&[]);
+        let mut command = exec(&sandbox, "--");
+        command.arg(env!("CARGO_BIN_EXE_lab")).args(words.split(' ')).args(["--device", "cuda"]);
+        Ran::from(command.env_remove("CUDA_VISIBLE_DEVICES")).is(0, "NVIDIA Thor (simulated)");
+    });
 }

@@ -75,6 +75,11 @@ impl Timeline {
         self.releases = Releases::default();
     }
 
+    /// The times of a stream's last operation, unless the host has waited for it.
+    pub fn last_pending(&self, stream: u64) -> Option<Range<u64>> {
+        self.pending.get(&stream)?.back().cloned()
+    }
+
     pub fn host_waited(&mut self, clock: &Clock) {
         self.pending.retain(|&stream, operations| {
             operations.drain(..clock.known(stream, operations));

@@ -89,6 +89,16 @@ impl Tracked {
         site
     }
 
+    /// The site of an access to a range at one of these times: of a write, or also of a read if this one `writes`.
+    pub fn used_during(&mut self, times: &Range<u64>, range: Range<usize>, writes: bool) -> Option<Site> {
+        let mut site = None;
+        self.visit(range, |cell, _| {
+            let mut accesses = [cell.write, cell.read].into_iter().take(1 + usize::from(writes));
+            site = site.or(accesses.find(|stamp| times.contains(&stamp.time())).map(Stamp::site));
+        });
+        site
+    }
+
     pub fn may_be_suspect(&self) -> bool {
         self.suspect
     }

@@ -67,6 +67,8 @@ impl Server {
                 let rows = |start, leading| Rows::flat(start, count(leading) * count(c), count(a) * count(c), count(b));
                 self.copy([rows(f, g), rows(d, e)], 4).and_then(|copy| self.submit_and_wait(0, copy))
             }
+            "Sgemv" => self.matrix_times_vector(Element::F32, words),
+            "Dgemv" => self.matrix_times_vector(Element::Float(Format::F64), words),
             _ => self.product_call(name, words),
         }
     }
@@ -116,6 +118,30 @@ impl Server {
         ];
         let shape = [size(m)?, size(n)?, size(k)?];
         self.multiply(stream, Gemm { shape, batch, matrices: [a, b, c, c], factors, bias: None, activation: |sum| sum })
+    }
+
+    fn matrix_times_vector(&mut self, element: Element, words: [u64; 24]) -> Result {
+        let [handle, transpose, m, n, alpha, a, leading, x, x_step, beta, y, y_step, ..] = words;
+        let Handle { stream, pointer_mode, .. } = *self.handle(handle)?;
+        let [m, n, leading, x_step, y_step] = [m, n, leading, x_step, y_step].map(|word| usize::try_from(word as i32));
+        let (Ok(m), Ok(n), Ok(leading)) = (m, n, leading) else { return Err(INVALID_VALUE) };
+        let (Ok(x_step), Ok(y_step)) = (x_step, y_step) else {
+            return unsupported("a cuBLAS vector that runs backwards");
+        };
+        let matrix = |start, row_major, leading: usize| Matrix {
+            start,
+            element,
+            row_major,
+            leading: leading as u64,
+            batch_stride: Some(0),
+        };
+        let (a, x, y) = (matrix(a, transpose as u32 != 0, leading), matrix(x, true, x_step), matrix(y, true, y_step));
+        let [alpha, beta] = [alpha, beta].map(|factor| vec![self.scalar(factor, element, pointer_mode == 1)]);
+        let (shape, factors) = (if a.row_major { [n, 1, m] } else { [m, 1, n] }, [alpha, beta, Vec::new()]);
+        self.multiply(
+            stream,
+            Gemm { shape, batch: 1, matrices: [a, x, y, y], factors, bias: None, activation: |sum| sum },
+        )
     }
 
     pub(super) fn scalar(&mut self, address: u64, element: Element, on_device: bool) -> Scalar {

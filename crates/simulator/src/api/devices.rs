@@ -9,6 +9,8 @@ const DRIVER_VERSION: i32 = 13000;
 const UUID: [u8; 16] = *b"simulated device";
 /// The size of `cudaDeviceProp` in CUDA 12 and 13.
 const PROPERTIES_BYTES: [usize; 2] = [1032, 1008];
+/// The bytes of a thread's stack, of the buffer for `printf`, and of the heap, until a program sets them.
+const LIMITS: [u64; 3] = [1 << 10, 1 << 20, 8 << 20];
 const ABSENT: usize = 0;
 
 /// Each attribute's number and value, and where `cudaDeviceProp` has it in CUDA 12 and 13. A field of eight bytes gets
@@ -61,7 +63,7 @@ fn attributes(gpu: &Gpu) -> [(u32, u64, [usize; 2]); 56] {
         (88, 0, [672, 652]),                              // pageable memory access
         (89, 1, [676, 656]),                              // concurrent managed access
         (90, 1, [680, 660]),                              // preemption
-        (91, 0, [684, 664]),                              // host pointers for registered memory
+        (91, 1, [684, 664]),                              // host pointers for registered memory
         (95, 1, [688, 668]),                              // cooperative launch
         (97, gpu.max_shared(), [696, 672]),               // shared memory per block, on request
         (99, 1, [728, 704]),                              // host registration
@@ -131,6 +133,14 @@ impl Server {
                 self.program.write(a, CONTEXT);
                 Ok(())
             }
+            "cudaDeviceSetLimit" => {
+                self.limits.insert(a as u32, b);
+                Ok(())
+            }
+            "cudaDeviceGetLimit" => match self.limits.get(&(b as u32)).or(LIMITS.get(b as u32 as usize)) {
+                Some(&limit) => self.give(a, limit),
+                None => unsupported(format!("{name} of limit {}", b as u32)),
+            },
             "cudaDeviceReset" => {
                 self.wait_for_device()?;
                 self.lasting_error = None;
@@ -145,7 +155,6 @@ impl Server {
             | "cuDevicePrimaryCtxRelease"
             | "cuDevicePrimaryCtxSetFlags"
             | "cudaSetDeviceFlags"
-            | "cudaDeviceSetLimit"
             | "cudaDeviceSetCacheConfig"
             | "cudaDeviceSetSharedMemConfig"
             | "cudaCtxResetPersistingL2Cache"

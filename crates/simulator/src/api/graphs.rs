@@ -14,11 +14,10 @@ const RELAXED: u32 = 2;
 const NODE_SHIFT: u32 = 40;
 
 #[derive(Clone)]
-struct Node {
+pub struct Node {
     /// The call that made it.
     name: String,
     work: Work,
-    /// Earlier nodes.
     after: Vec<usize>,
 }
 
@@ -106,6 +105,17 @@ impl Server {
                     self.streams.get(stream).capture.as_ref().and_then(|tails| self.graphs.captures.get(&tails.graph));
                 self.give(b, capture.map_or(0, |capture| 1 + u32::from(capture.invalid)))
             }
+            "StreamGetCaptureInfo" => {
+                let graph =
+                    self.stream(a).map(|stream| self.streams.get(stream).capture.as_ref().map(|tails| tails.graph))?;
+                if graph.is_some() && words[4] != 0 {
+                    return unsupported("a question for the nodes that a capture's next one follows");
+                }
+                graph
+                    .into_iter()
+                    .for_each(|graph| [c, words[3]].into_iter().for_each(|to| self.program.write(to, graph)));
+                self.graph_call("cudaStreamIsCapturing", words)
+            }
             "ThreadExchangeStreamCaptureMode" => {
                 let before = self.graphs.modes.insert(self.call.thread, self.program.read(a));
                 self.give(a, before.unwrap_or(0))
@@ -113,6 +123,7 @@ impl Server {
             "GraphCreate" => self.new_graph(a, Vec::new()),
             "GraphClone" | "GraphInstantiate" | "GraphInstantiateWithFlags" => {
                 let nodes = self.graphs.nodes(b)?.clone();
+                in_order(&nodes)?;
                 self.new_graph(a, nodes)
             }
             "GraphDestroy" | "GraphExecDestroy" => {
@@ -145,6 +156,7 @@ impl Server {
                     Work::Copy { .. } => 1,
                     Work::Fill { .. } => 2,
                     Work::Callback(_) => 3,
+                    Work::Graph(..) => 4,
                     Work::Record(_) => 7,
                     Work::Free(_) | Work::Nothing => 5,
                 };
@@ -162,6 +174,21 @@ impl Server {
             "cudaGraphExecKernelNodeSetParams" => {
                 return self.kernel_node(c).and_then(|work| self.replace_work(a, b, work));
             }
+            "cudaGraphExecMemcpyNodeSetParams1D" => {
+                return self.linear_copy(c, d, e, f).and_then(|work| self.replace_work(a, b, work));
+            }
+            "cudaGraphAddDependencies" => {
+                let has_edge_data = self.call.version >= 13 || self.call.name.ends_with("_v2");
+                if has_edge_data && d != 0 {
+                    return unsupported("a graph's edges with data of their own");
+                }
+                let [from, to] =
+                    [b, c].map(|list| self.program.read_words(list, if has_edge_data { e } else { d } as usize));
+                return from.into_iter().zip(to).try_for_each(|(from, to)| {
+                    self.graphs.node(a, from)?;
+                    self.graphs.node(a, to).map(|node| node.after.push(index_of(from)))
+                });
+            }
             "cudaGraphAddKernelNode" => self.kernel_node(e)?,
             "cudaGraphAddMemcpyNode" => self.solid_copy(e)?,
             "cudaGraphAddMemcpyNode1D" => self.linear_copy(e, f, g, h)?,
@@ -174,6 +201,8 @@ impl Server {
                 let [function, argument]: [u64; 2] = self.program.read(e);
                 Work::Callback([function, argument, 0, 0])
             }
+            "cudaGraphAddChildGraphNode" => self.child_graph(e)?,
+            "cudaGraphAddEventRecordNode" => Work::Record(e),
             "cudaGraphAddEmptyNode" => Work::Nothing,
             _ => return Err(Failure::Unknown),
         };
@@ -195,6 +224,10 @@ impl Server {
         let [kernel, x, y, z, shared, arguments, extra]: [u64; 7] = self.program.read(parameters);
         let (sizes, dynamic_shared) = (bytemuck::cast([x, y, z]), u64::from(shared as u32));
         self.prepare(Request { kernel, sizes, dynamic_shared, arguments, extra, cooperative: false }).map(Work::Kernel)
+    }
+
+    fn child_graph(&mut self, graph: u64) -> Result<Work> {
+        Ok(Work::Graph(self.new_handle(), self.graphs.nodes(graph)?.as_slice().into()))
     }
 
     fn new_graph(&mut self, result: u64, nodes: Vec<Node>) -> Result {
@@ -241,19 +274,49 @@ impl Server {
         }
         let mut start = self.next_on(stream)?;
         start.join(self.graphs.launched.entry(graph).or_default());
-        // Each chain of nodes is a stream to the checks. A node carries on the chain of the first that it alone follows.
-        let (mut end, mut done) = (start.clone(), Vec::<(Clock, Option<u64>)>::new());
-        for (index, node) in nodes.iter().enumerate() {
-            let mut clock = start.clone();
-            node.after.iter().for_each(|&earlier| clock.join(&done[earlier].0));
-            let chain =
-                node.after.iter().find_map(|&earlier| done[earlier].1.take()).unwrap_or(node_handle(graph, index));
-            self.perform(&node.work, &node.name, chain, &mut clock, false)?;
-            end.join(&clock);
-            done.push((clock, Some(chain)));
-        }
+        self.streams.triggered.remove(&stream);
+        let end = self.perform_nodes(graph, &nodes, &start)?;
         self.graphs.launched.insert(graph, end.clone());
         self.streams.get(stream).clock = end;
         Ok(())
     }
+
+    /// Each chain of nodes is a stream to the checks. A node carries on the chain of the first that it alone follows.
+    fn perform_nodes(&mut self, graph: u64, nodes: &[Node], start: &Clock) -> Result<Clock> {
+        let (mut end, mut done) = (start.clone(), vec![(Clock::default(), None); nodes.len()]);
+        for index in in_order(nodes)? {
+            let (node, mut clock) = (&nodes[index], start.clone());
+            node.after.iter().for_each(|&earlier| clock.join(&done[earlier].0));
+            let carried = node.after.iter().find_map(|&earlier| done[earlier].1.take());
+            let chain = carried.unwrap_or(node_handle(graph, index));
+            if carried.is_none() || node.after.len() > 1 || matches!(node.work, Work::Graph(..)) {
+                self.streams.triggered.remove(&chain);
+            }
+            match &node.work {
+                Work::Graph(child, nodes) => clock = self.perform_nodes(*child, nodes, &clock)?,
+                work => self.perform(work, &node.name, chain, &mut clock, false)?,
+            }
+            end.join(&clock);
+            done[index] = (clock, Some(chain));
+        }
+        Ok(end)
+    }
+}
+
+/// Each node's index, after those that it follows. A cycle is an error.
+fn in_order(nodes: &[Node]) -> Result<Vec<usize>> {
+    let (mut order, mut placed) = (Vec::new(), vec![false; nodes.len()]);
+    while order.len() < nodes.len() {
+        let before = order.len();
+        for (index, node) in nodes.iter().enumerate() {
+            if !placed[index] && node.after.iter().all(|&earlier| placed[earlier]) {
+                placed[index] = true;
+                order.push(index);
+            }
+        }
+        if order.len() == before {
+            return Err(INVALID_VALUE);
+        }
+    }
+    Ok(order)
 }

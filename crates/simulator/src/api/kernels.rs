@@ -207,16 +207,26 @@ impl Server {
 
     /// One image; or, after separate compilation, those that were linked into it.
     fn read_images(&mut self, address: u64) -> Result<Vec<Vec<u8>>> {
-        let mut starts = vec![address];
-        if self.program.read::<u32>(address) == WRAPPER_MAGIC {
-            let [head, image, parts]: [u64; 3] = self.program.read(address);
-            let parts = (parts..).step_by(8).map(|pointer| self.program.read::<u64>(pointer));
-            starts = if head >> 32 == 2 { parts.take_while(|&part| part != 0).collect() } else { vec![image] };
+        if self.program.read::<u32>(address) != WRAPPER_MAGIC {
+            return Ok(vec![self.read_image(address)?]);
         }
-        let read = |start| match fatbin::length(|bytes| self.program.read_bytes(start, bytes)).or_else(unsupported)? {
+        let [head, image, parts]: [u64; 3] = self.program.read(address);
+        if head >> 32 == 2 {
+            let starts = (parts..).step_by(8).map(|pointer| self.program.read::<u64>(pointer));
+            let starts = Vec::from_iter(starts.take_while(|&start| start != 0));
+            let parts = starts.into_iter().map(|start| self.read_image(start)).collect::<Result<Vec<_>>>()?;
+            // Under link-time optimisation, only the whole has PTX.
+            if parts.iter().all(|part| fatbin::ptx(part, self.device.gpu.arch).is_ok()) {
+                return Ok(parts);
+            }
+        }
+        Ok(vec![self.read_image(image)?])
+    }
+
+    fn read_image(&mut self, start: u64) -> Result<Vec<u8>> {
+        match fatbin::length(|bytes| self.program.read_bytes(start, bytes)).or_else(unsupported)? {
             Some(length) => Ok(self.program.read_bytes(start, length)),
             None => Ok(self.program.read_text(start).into_bytes()),
-        };
-        starts.into_iter().map(read).collect()
+        }
     }
 }

@@ -6,6 +6,7 @@ use crate::machine::Launch;
 
 const COOPERATIVE: u32 = 2;
 const CLUSTER_SIZE: u32 = 4;
+const STARTS_EARLY: u32 = 6;
 /// Attributes that change what is ordered: programmatic events and completion events.
 const EVENTS: [u32; 2] = [7, 12];
 const ATTRIBUTE_BYTES: u64 = 72;
@@ -24,7 +25,7 @@ pub struct Request {
 
 impl Server {
     pub(super) fn launch_call(&mut self, name: &str, words: [u64; 24]) -> Result {
-        let cooperative = name.contains("Cooperative");
+        let (mut cooperative, mut starts_early) = (name.contains("Cooperative"), false);
         let (request, stream) = match name {
             "cudaLaunchKernel" | "__cudaLaunchKernel" | "cudaLaunchCooperativeKernel" => {
                 let [kernel, grid, depth, block, layers, arguments, dynamic_shared, stream, ..] = words;
@@ -51,24 +52,23 @@ impl Server {
                 let [configuration, kernel, arguments, extra, ..] = words;
                 let [x, y, z, shared, stream, attributes, count]: [u64; 7] = self.program.read(configuration);
                 let (sizes, dynamic_shared) = (bytemuck::cast([x, y, z]), u64::from(shared as u32));
-                let (extra, cooperative) = (
-                    if name == "cuLaunchKernelEx" { extra } else { 0 },
-                    self.read_attributes(attributes, count as u32)?,
-                );
+                let extra = if name == "cuLaunchKernelEx" { extra } else { 0 };
+                [cooperative, starts_early] = self.read_attributes(attributes, count as u32)?;
                 (Request { kernel, sizes, dynamic_shared, arguments, extra, cooperative }, stream)
             }
             _ => return Err(Failure::Unknown),
         };
-        let launch = self.prepare(request)?;
+        let launch = Launch { starts_early, ..self.prepare(request)? };
         self.submit(stream, Work::Kernel(launch))
     }
 
-    /// Returns whether the launch is cooperative.
-    fn read_attributes(&mut self, start: u64, count: u32) -> Result<bool> {
-        let mut cooperative = false;
+    /// Returns whether the launch is cooperative, and whether it starts early.
+    fn read_attributes(&mut self, start: u64, count: u32) -> Result<[bool; 2]> {
+        let [mut cooperative, mut starts_early] = [false; 2];
         for index in 0..u64::from(count) {
             match self.program.read::<[u32; 5]>(start + index * ATTRIBUTE_BYTES) {
                 [COOPERATIVE, _, value, ..] => cooperative = value != 0,
+                [STARTS_EARLY, _, value, ..] => starts_early = value != 0,
                 [CLUSTER_SIZE, _, sizes @ ..] if sizes != [1; 3] => {
                     return unsupported("a launch in clusters of blocks");
                 }
@@ -76,7 +76,7 @@ impl Server {
                 _ => {}
             }
         }
-        Ok(cooperative)
+        Ok([cooperative, starts_early])
     }
 
     pub(super) fn prepare(&mut self, request: Request) -> Result<Launch> {
@@ -118,6 +118,7 @@ impl Server {
             dynamic_shared: request.dynamic_shared as u32,
             params,
             cooperative: request.cooperative,
+            starts_early: false,
         };
         if launch.cooperative && launch.blocks() > launch.capacity(self.device.gpu) {
             Err(Failure::Code(720))

@@ -26,6 +26,16 @@ impl Server {
                 let pitch = c.checked_next_multiple_of(PITCH_ALIGNMENT).ok_or(OUT_OF_MEMORY)?;
                 self.give(b, pitch).and_then(|()| self.allocate(a, pitch.saturating_mul(d), Kind::Device))
             }
+            "cudaMalloc3D" => {
+                // A struct of three words goes on the stack, after the six registers, or else by its address.
+                let [width, height, depth]: [u64; 3] = match cfg!(target_arch = "x86_64") {
+                    true => std::array::from_fn(|index| self.call.arguments[6 + index]),
+                    false => self.program.read(b),
+                };
+                let pitch = width.checked_next_multiple_of(PITCH_ALIGNMENT).ok_or(OUT_OF_MEMORY)?;
+                self.give(a, [0, pitch, width, height])?;
+                self.allocate(a, pitch.saturating_mul(height).saturating_mul(depth), Kind::Device)
+            }
             "cudaFree" | "cuMemFree" | "cudaFreeHost" | "cuMemFreeHost" | "cudaFreeAsync" | "cuMemFreeAsync"
                 if a == 0 =>
             {
@@ -36,15 +46,8 @@ impl Server {
                 self.wait_for_device().map(|()| self.device.memory.free(index))
             }
             "cudaFreeAsync" | "cuMemFreeAsync" => self.freeable(a, false).and_then(|_| self.submit(b, Work::Free(a))),
-            "cudaHostRegister" | "cuMemHostRegister" if self.is_registered(a) => Err(Failure::Code(712)),
-            "cudaHostRegister" | "cuMemHostRegister" => {
-                self.registered.insert(a, b);
-                self.device.reaches_host_memory = true;
-                Ok(())
-            }
-            "cudaHostUnregister" | "cuMemHostUnregister" => {
-                self.registered.remove(&a).map(drop).ok_or(Failure::Code(713))
-            }
+            "cudaHostRegister" | "cuMemHostRegister" => self.register(a, b),
+            "cudaHostUnregister" | "cuMemHostUnregister" => self.unregister(a),
             "cudaHostGetDevicePointer" | "cuMemHostGetDevicePointer" => {
                 let known = self.kind_at(b).is_some_and(Kind::is_host_visible) || self.is_registered(b);
                 if known { self.give(a, b) } else { Err(INVALID_VALUE) }
@@ -128,10 +131,6 @@ impl Server {
 
     fn kind_at(&mut self, address: u64) -> Option<Kind> {
         self.device.memory.find(address, 1).map(|index| self.device.memory.allocations[index].kind)
-    }
-
-    fn is_registered(&self, address: u64) -> bool {
-        self.registered.iter().any(|(&start, &bytes)| address.wrapping_sub(start) < bytes)
     }
 
     pub(super) fn linear_copy(&mut self, to: u64, from: u64, bytes: u64, kind: u64) -> Result<Work> {

@@ -12,6 +12,7 @@ mod kernels;
 mod launches;
 mod memory;
 mod program;
+mod registered;
 mod streams;
 mod work;
 
@@ -65,6 +66,8 @@ struct Server {
     guards: Vec<guards::Guard>,
     /// The program's own memory that it has pinned, by its start.
     registered: HashMap<u64, u64>,
+    /// Those that the program has set. None binds it.
+    limits: HashMap<u32, u64>,
 }
 
 /// Serves the program that started this process, until it ends. Standard input is its socket, standard output is its
@@ -107,6 +110,7 @@ impl Server {
             blas: Default::default(),
             guards: Vec::new(),
             registered: HashMap::new(),
+            limits: HashMap::new(),
         })
     }
 

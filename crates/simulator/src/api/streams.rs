@@ -3,7 +3,8 @@
 use super::work::Work;
 use super::{Failure, INVALID_HANDLE, INVALID_VALUE, Result, Server, unsupported};
 use exl3_checker::concurrent::Clock;
-use std::{collections::HashMap, time::Instant};
+use std::collections::{HashMap, HashSet};
+use std::time::Instant;
 
 pub const LEGACY: u64 = 1;
 const PER_THREAD: u64 = 2;
@@ -41,6 +42,8 @@ pub struct Streams {
     events: HashMap<u64, Event>,
     /// What the legacy stream must follow of streams that were destroyed.
     destroyed: Clock,
+    /// Streams, and chains of a graph, whose last work was a kernel that lets the next start early.
+    pub triggered: HashSet<u64>,
 }
 
 impl Streams {

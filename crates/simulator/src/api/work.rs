@@ -1,10 +1,10 @@
 //! What streams and graphs hold, and how each is done.
 
-use super::{Result, Server, gemm::Gemm, unsupported};
+use super::{Result, Server, gemm::Gemm, graphs::Node, unsupported};
 use crate::machine::{Device, Launch, Stop};
 use crate::report::Kind;
 use exl3_checker::concurrent::{Clock, Content, Race, Site, Timeline, Tracked};
-use std::ops::Range;
+use std::{ops::Range, rc::Rc};
 
 #[derive(Clone)]
 pub enum Work {
@@ -18,6 +18,8 @@ pub enum Work {
         pattern: Vec<u8>,
     },
     Gemm(Box<Gemm>),
+    /// A graph inside another: a handle of its own, and its nodes.
+    Graph(u64, Rc<[Node]>),
     Free(u64),
     /// A function of the program's, and its arguments.
     Callback([u64; 4]),
@@ -69,11 +71,14 @@ impl Server {
             if timeline.is_exhausted() {
                 return unsupported("more work than the checks can follow in one process: use --no-checks");
             }
+            let overlaps =
+                self.streams.triggered.remove(&stream) && matches!(work, Work::Kernel(launch) if launch.starts_early);
+            self.device.overlapped = timeline.last_pending(stream).filter(|_| overlaps);
             timeline.begin(clock);
         }
         let site = self.device.reporter.site(name);
         let outcome = match work {
-            Work::Kernel(launch) => self.device.run(launch),
+            Work::Kernel(launch) => self.run_kernel(launch),
             Work::Gemm(gemm) => gemm.perform(&mut self.device, site),
             &Work::Copy { to, from } => {
                 to.starts().zip(from.starts()).try_for_each(|starts| self.copy_run(starts, to.width, site, waits))
@@ -104,10 +109,12 @@ impl Server {
                 self.streams.record(event, clock.clone());
                 Ok(())
             }
+            Work::Graph(..) => unreachable!("its nodes are performed one by one"),
             Work::Nothing => Ok(()),
         };
         if let Some(timeline) = &mut self.device.timeline {
             timeline.end(stream, clock);
+            self.streams.triggered.extend(std::mem::take(&mut self.device.triggered_next).then_some(stream));
         }
         if !waits {
             self.guard(work, site, clock);

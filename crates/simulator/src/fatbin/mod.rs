@@ -3,10 +3,13 @@
 mod cubin;
 mod lines;
 
+use object::{Object, ObjectSection};
 use std::io::Read;
 
 type Result<T> = std::result::Result<T, String>;
 
+/// Where a program or library keeps its fat binaries.
+pub const FAT_BINARY_SECTION: &str = ".nv_fatbin";
 const MAGIC: [u8; 4] = 0xba55_ed50u32.to_le_bytes();
 const ELF_MAGIC: &[u8] = b"\x7fELF";
 const LZ4: u64 = 0x2000;
@@ -58,11 +61,26 @@ pub fn ptx(image: &[u8], arch: u32) -> Result<Option<String>> {
     }
     let mut entries = entries(image)?;
     entries.sort_by_key(|entry| (entry.arch > arch, entry.arch.abs_diff(arch), !entry.is_ptx));
-    let mut found = entries.iter().map(|entry| {
-        let payload = entry.unpack()?;
-        if entry.is_ptx { Ok(text(&payload)) } else { cubin::ptx(&payload) }
-    });
+    let mut found = entries.iter().map(Entry::ptx);
     found.next().map(|first| first.or_else(|why| found.find_map(Result::ok).ok_or(why))).transpose()
+}
+
+/// The code in an ELF file's fat binaries: as PTX where there is any, and without the line numbers that any edit moves.
+pub fn device_code(file: &[u8]) -> Option<Vec<u8>> {
+    let mut rest = object::File::parse(file).ok()?.section_by_name(FAT_BINARY_SECTION)?.data().ok()?;
+    let mut code = Vec::new();
+    while let Some(start) = rest.iter().position(|&byte| byte != 0) {
+        let image = Some(&rest[start..]).filter(|image| image.starts_with(&MAGIC))?;
+        for entry in entries(image).ok()? {
+            let is_code = |line: &&str| !matches!(line.split_whitespace().next(), Some(".loc" | ".file"));
+            match entry.ptx() {
+                Ok(ptx) => code.extend(ptx.split_inclusive('\n').filter(is_code).flat_map(str::bytes)),
+                Err(_) => code.extend(entry.payload),
+            }
+        }
+        rest = image.get(length(|bytes| image.iter().copied().take(bytes).collect()).ok()??.max(1)..)?;
+    }
+    Some(code)
 }
 
 fn text(bytes: &[u8]) -> String {
@@ -87,6 +105,10 @@ fn entries(image: &[u8]) -> Result<Vec<Entry<'_>>> {
 }
 
 impl Entry<'_> {
+    fn ptx(&self) -> Result<String> {
+        self.unpack().and_then(|payload| if self.is_ptx { Ok(text(&payload)) } else { cubin::ptx(&payload) })
+    }
+
     fn unpack(&self) -> Result<Vec<u8>> {
         let unpacked = if self.flags & (LZ4 | ZSTD) == 0 {
             Some(self.payload.to_vec())

@@ -1,7 +1,7 @@
 //! A warp's loads, stores and atomics.
 
 use super::place::{Group, Owner};
-use super::registers::{Reg, Row, any_bits, blend, each, vectorized};
+use super::registers::{Reg, Row, blend, each, vectorized};
 use super::{Address, Addresses, Core, Mask, Mode, Space, Stop, WARP, lanes};
 
 /// What each lane loads or stores.
@@ -17,13 +17,6 @@ impl Core<'_, '_> {
         mut mask: Mask,
         targets: [Reg; WORDS],
     ) -> Result<(), Stop> {
-        if address.space == Space::Shared
-            && !self.run.checking
-            && !mode.strong
-            && self.load_unchecked_shared(address, mask, targets)
-        {
-            return Ok(());
-        }
         let (addresses, mode) = (self.addresses(address), Mode { bytes: 4 * WORDS as u32, ..mode });
         while mask != 0 {
             let group = self.locate(&addresses, mode, mask, "reads")?;
@@ -36,28 +29,6 @@ impl Core<'_, '_> {
             self.after_load(&group, mode);
         }
         Ok(())
-    }
-
-    /// With no checks, any aligned address in the block's shared memory will do. Returns whether every lane has one.
-    #[inline(always)]
-    fn load_unchecked_shared<const WORDS: usize>(
-        &mut self,
-        address: Address,
-        mask: Mask,
-        targets: [Reg; WORDS],
-    ) -> bool {
-        let (registers, shared) = (&mut self.warp.registers, self.block.shared.as_slice());
-        let (bases, last) = (registers.row(address.base.low), (shared.len() - 4 * WORDS) as u32);
-        let offsets = each(|lane| bases[lane].wrapping_add(address.offset as u32));
-        let fits = any_bits(|lane| offsets[lane].saturating_sub(last) | offsets[lane] % (4 * WORDS as u32)) == 0;
-        for (index, target) in targets.iter().enumerate().filter(|_| fits) {
-            // SAFETY: no offset is past the last at which `WORDS` words fit.
-            let word = |lane: usize| unsafe {
-                shared.as_ptr().add(offsets[lane] as usize + 4 * index).cast::<u32>().read_unaligned()
-            };
-            registers.set_row(target.low, mask, &each(word));
-        }
-        fits
     }
 
     /// A load of under four bytes leaves zeros above them.
@@ -184,7 +155,7 @@ impl Core<'_, '_> {
     }
 
     fn note_poll(&mut self, owner: Owner) {
-        self.warp.polled |= owner != Owner::Private;
+        self.warp.polled |= !matches!(owner, Owner::Local | Owner::Untracked);
         if matches!(owner, Owner::Allocation(_) | Owner::Margin) {
             (self.block.yields, self.run.polled_global) = (true, Some(self.at));
         }

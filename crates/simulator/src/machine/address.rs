@@ -86,6 +86,12 @@ impl Core<'_, '_> {
             }),
             window => [(window >> 32) as u32; WARP],
         };
-        Addresses { low, high }
+        let addresses = Addresses { low, high };
+        if self.run.device.memory.mirrors.is_empty() { addresses } else { self.mirrored(&addresses) }
+    }
+
+    #[cold]
+    fn mirrored(&self, addresses: &Addresses) -> Addresses {
+        Addresses::new(|lane| self.run.device.memory.mirrored(addresses.of(lane)))
     }
 }

@@ -21,6 +21,8 @@ pub struct Block {
     pub order: concurrent::Block,
     /// Whether a warp may be waiting for another block.
     pub yields: bool,
+    /// The kernel before this one may be running, and no thread of the block has waited for it.
+    pub is_early: bool,
     barriers: [Gathering; BARRIERS],
 }
 
@@ -50,6 +52,7 @@ impl Resident {
         block.shared.clear();
         block.shared.resize(bytes, 0);
         (block.number, block.barriers) = (number, Default::default());
+        block.is_early = run.device.overlapped.is_some();
         if let Some(poison) = run.poison {
             poison.fill_shared(&mut block.shared);
         }
@@ -145,14 +148,13 @@ impl Resident {
 }
 
 impl Core<'_, '_> {
-    /// Every live lane of the warp has come to a barrier, and `lane` to this one.
-    pub(super) fn arrive(&mut self, barrier: &Barrier, lane: usize) -> Result<(), Stop> {
+    /// Every live lane of the warp has come to a barrier, and `lane` to this one. If `is_plain`, all have, and none votes.
+    pub(super) fn arrive(&mut self, barrier: &Barrier, lane: usize, is_plain: bool) -> Result<(), Stop> {
         let registers = &self.warp.registers;
         let id = registers.row(barrier.id.low)[lane] as usize % BARRIERS;
         let expected = barrier.count.map(|count| registers.row(count.low)[lane].div_ceil(WARP as u32));
         let mut gathering = Gathering { expected, ..self.block.barriers[id] };
-        let plain = barrier.reduction.is_none() && self.warp.next == [self.at; WARP];
-        for lane in lanes(if plain { 0 } else { self.warp.live }) {
+        for lane in lanes(if is_plain { 0 } else { self.warp.live }) {
             let Step::Barrier(own) = self.step_of(lane) else { continue };
             if registers.row(own.id.low)[lane] as usize % BARRIERS != id || own.waits != barrier.waits {
                 return Err(self.unsupported("lanes of one warp at different barriers"));

@@ -12,6 +12,8 @@ pub struct Stacks {
     /// `stride` bytes for each lane.
     pub local: Vec<u8>,
     pub stride: usize,
+    /// For each of those bytes, whether a checked store has reached it.
+    pub written: Vec<bool>,
     frames: [Vec<Frame>; WARP],
 }
 
@@ -28,17 +30,26 @@ impl Stacks {
         self.stride = frame as usize;
         self.local.clear();
         self.local.resize(WARP * self.stride, 0);
+        self.written.clear();
+        self.written.resize(WARP * self.stride, false);
         self.frames.iter_mut().for_each(Vec::clear);
     }
 
-    fn grow(&mut self, stride: usize) {
-        if stride > self.stride {
-            let mut local = vec![0; WARP * stride];
-            for lane in 0..WARP {
-                local[lane * stride..][..self.stride].copy_from_slice(self.of(lane));
-            }
-            (self.local, self.stride) = (local, stride);
+    pub fn grow(&mut self, stride: usize) {
+        fn widen<T: Copy + Default>(all: &[T], old: usize, new: usize) -> Vec<T> {
+            let mut wider = vec![T::default(); WARP * new];
+            (0..WARP).for_each(|lane| wider[lane * new..][..old].copy_from_slice(&all[lane * old..][..old]));
+            wider
         }
+        if stride > self.stride {
+            self.local = widen(&self.local, self.stride, stride);
+            self.written = widen(&self.written, self.stride, stride);
+            self.stride = stride;
+        }
+    }
+
+    pub fn written_of(&mut self, lane: usize) -> &mut [bool] {
+        &mut self.written[lane * self.stride..][..self.stride]
     }
 
     pub fn of(&mut self, lane: usize) -> &mut [u8] {
@@ -50,6 +61,7 @@ impl Stacks {
         for (source, target) in sources.iter().zip(targets) {
             let start = (from + source.start) as usize;
             self.of(lane).copy_within(start..start + source.len().min(target.len()), (to + target.start) as usize);
+            self.written_of(lane)[(to + target.start) as usize..][..target.len()].fill(true);
         }
     }
 }
@@ -108,6 +120,8 @@ impl Core<'_, '_> {
     /// A variable of the running routine.
     pub(super) fn in_frame(&mut self, variable: &Range<u32>, lane: usize) -> &mut [u8] {
         let frame = self.warp.registers.row(Reg::FRAME.low)[lane];
-        &mut self.warp.stacks.of(lane)[(frame + variable.start) as usize..(frame + variable.end) as usize]
+        let bytes = (frame + variable.start) as usize..(frame + variable.end) as usize;
+        self.warp.stacks.written_of(lane)[bytes.clone()].fill(true);
+        &mut self.warp.stacks.of(lane)[bytes]
     }
 }

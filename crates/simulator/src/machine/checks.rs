@@ -4,7 +4,7 @@ use super::place::{Group, Owner, Place};
 use super::registers::Row;
 use super::{Core, Mask, Mode, Run, WARP, lanes};
 use crate::report::Kind;
-use exl3_checker::concurrent::{Access, Outcome, Race, Tracked};
+use exl3_checker::concurrent::{Access, Content, Outcome, Race, Tracked};
 use std::ops::Range;
 
 impl Core<'_, '_> {
@@ -16,7 +16,7 @@ impl Core<'_, '_> {
         let tracked = match place.owner {
             Owner::Allocation(index) => device.memory.allocations[index].tracked.as_mut()?,
             Owner::Shared => self.block.tracked.as_mut()?,
-            Owner::Private | Owner::Margin => return None,
+            Owner::Local | Owner::Untracked | Owner::Margin => return None,
         };
         let shared = place.owner == Owner::Shared;
         let mut access = Access::new(device.timeline.as_mut()?, &self.block.order, self.warp.index, site, shared);
@@ -32,6 +32,10 @@ impl Core<'_, '_> {
 
     #[inline(never)]
     pub(super) fn check_reads(&mut self, group: &Group, mode: Mode) {
+        if group.place.owner == Owner::Local {
+            return self.check_local_reads(group, mode);
+        }
+        self.check_early_access(group, mode, false);
         let outcome = self.judge(&group.place, mode, |access, tracked| {
             access.read_lanes(tracked, group.lanes, mode.bytes as usize, |lane| offsets(group, lane, mode).start);
         });
@@ -44,6 +48,11 @@ impl Core<'_, '_> {
 
     #[inline(never)]
     pub(super) fn check_writes(&mut self, group: &Group, mode: Mode, changed: &Row, reads: bool) {
+        if group.place.owner == Owner::Local {
+            return lanes(group.lanes)
+                .for_each(|lane| self.warp.stacks.written_of(lane)[offsets(group, lane, mode)].fill(true));
+        }
+        self.check_early_access(group, mode, true);
         if mode.strong && reads {
             self.synchronize(group, true, false);
         }
@@ -67,6 +76,51 @@ impl Core<'_, '_> {
             }
         }
         self.conclude(outcome, &group.place, mode, if reads { "updates" } else { "writes" });
+    }
+
+    fn check_local_reads(&mut self, group: &Group, mode: Mode) {
+        let mut unwritten = Vec::new();
+        for lane in lanes(group.lanes) {
+            let written = self.warp.stacks.written_of(lane);
+            let bytes = offsets(group, lane, mode).filter(|&byte| !written[byte]);
+            unwritten.extend(bytes.map(|byte| (lane, byte..byte + 1, Content::Unwritten)));
+        }
+        if !unwritten.is_empty() {
+            self.run.unwritten.add(self.op().site, group.place.start, mode.bytes as usize, &unwritten);
+        }
+    }
+
+    /// Finds a block that uses what the kernel before it used, while that may still be running.
+    #[inline(always)]
+    fn check_early_access(&mut self, group: &Group, mode: Mode, writes: bool) {
+        if !self.block.is_early {
+            return;
+        }
+        let (Owner::Allocation(index), Some(times)) = (group.place.owner, self.run.device.overlapped.clone()) else {
+            return;
+        };
+        // It may be waiting on a flag of its own.
+        self.block.is_early = !mode.strong;
+        let tracked = self.run.device.memory.allocations[index].tracked.as_mut().filter(|_| !mode.strong);
+        let found = tracked.and_then(|tracked| {
+            lanes(group.lanes)
+                .find_map(|lane| Some((lane, tracked.used_during(&times, offsets(group, lane, mode), writes)?)))
+        });
+        let Some((lane, site)) = found else { return };
+        let (block, thread) = (self.block.number, self.thread(lane));
+        self.run.report(Kind::Race, self.op(), site, |run| {
+            format!(
+                "{} {} {} before cudaGridDependencySynchronize, while the kernel before it may still use that at {}",
+                run.describe_thread(block, thread),
+                if writes { "writes" } else { "reads" },
+                run.describe_address(group.address(lane)),
+                run.device.reporter.place(site)
+            )
+        });
+    }
+
+    pub fn wait_for_earlier_kernel(&mut self) {
+        self.block.is_early = false;
     }
 
     fn synchronize(&mut self, group: &Group, acquires: bool, releases: bool) {

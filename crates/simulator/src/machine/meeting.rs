@@ -32,7 +32,7 @@ impl<'a> Core<'a, '_> {
             self.at = at;
             match step {
                 Step::Exchange(exchange) => self.exchange_apart(exchange, members),
-                Step::Barrier(barrier) => self.arrive(barrier, lane)?,
+                Step::Barrier(barrier) => self.arrive(barrier, lane, false)?,
                 Step::Aligned(effect) if members == Mask::MAX => self.perform_aligned(effect)?,
                 _ => return Err(self.unsupported("a matrix instruction in a warp of fewer than 32 live threads")),
             }

@@ -12,6 +12,7 @@ mod print;
 mod program;
 pub mod registers;
 mod replay;
+mod unchecked;
 mod warp;
 
 pub use access::Words;
@@ -45,6 +46,10 @@ pub struct Device {
     pub stored_for_host: Vec<(Range<u64>, Site)>,
     /// Whether it wrote any with an atomic or volatile store.
     pub signalled_host: bool,
+    /// The times of the kernel that the running one may have started before the end of.
+    pub overlapped: Option<Range<u64>>,
+    /// Whether the last kernel let the next one start early. CUB counts on there being no overlap otherwise.
+    pub triggered_next: bool,
 }
 
 #[derive(Clone)]
@@ -55,6 +60,8 @@ pub struct Launch {
     pub dynamic_shared: u32,
     pub params: Vec<u8>,
     pub cooperative: bool,
+    /// It may start before the kernel ahead of it in its stream has ended, if that triggers it.
+    pub starts_early: bool,
 }
 
 impl Launch {
@@ -170,6 +177,8 @@ impl Device {
             reaches_host_memory: gpu.integrated,
             stored_for_host: Vec::new(),
             signalled_host: false,
+            overlapped: None,
+            triggered_next: false,
         })
     }
 

@@ -14,8 +14,9 @@ const REACH: u64 = 1 << 30;
 pub(super) enum Owner {
     Allocation(usize),
     Shared,
-    /// Local memory or parameters, which no check follows.
-    Private,
+    Local,
+    /// Parameters, or a place beside a shared or local variable. No check follows it.
+    Untracked,
     /// Outside every allocation, but in global memory.
     Margin,
 }
@@ -83,9 +84,8 @@ impl Core<'_, '_> {
     #[inline(always)]
     fn place(&mut self, address: u64, mode: Mode) -> Option<Place> {
         let (space, offset, bytes) = (Space::of(address), address as u32, u64::from(mode.bytes));
-        let private = |host, len: usize, stride| {
-            let place =
-                Place { owner: Owner::Private, start: space.window(), len: len as u64, host, stride, tracked_at: 0 };
+        let private = |owner, host, len: usize, stride| {
+            let place = Place { owner, start: space.window(), len: len as u64, host, stride, tracked_at: 0 };
             (u64::from(offset) + bytes <= len as u64).then_some(place)
         };
         match space {
@@ -106,10 +106,15 @@ impl Core<'_, '_> {
                     tracked_at,
                 })
             }
-            Space::Local => {
-                private(self.warp.stacks.local.as_mut_ptr(), self.warp.stacks.stride, self.warp.stacks.stride)
+            Space::Local => private(
+                Owner::Local,
+                self.warp.stacks.local.as_mut_ptr(),
+                self.warp.stacks.stride,
+                self.warp.stacks.stride,
+            ),
+            Space::Param => {
+                private(Owner::Untracked, self.run.launch.params.as_ptr().cast_mut(), self.run.launch.params.len(), 0)
             }
-            Space::Param => private(self.run.launch.params.as_ptr().cast_mut(), self.run.launch.params.len(), 0),
             Space::Generic | Space::Global => {
                 let memory = &mut self.run.device.memory;
                 let index = memory.find(address, bytes)?;
@@ -136,12 +141,12 @@ impl Core<'_, '_> {
         let memory = &self.run.device.memory;
         let spare = self.block.shared.len() - SHARED_MARGIN;
         let (owner, host) = match space {
-            _ if mode.space != space && mode.space != Space::Generic => (Owner::Private, None),
-            Space::Shared => (Owner::Private, self.block.shared.get_mut(offset..offset + len as usize)),
+            _ if mode.space != space && mode.space != Space::Generic => (Owner::Untracked, None),
+            Space::Shared => (Owner::Untracked, self.block.shared.get_mut(offset..offset + len as usize)),
             Space::Local | Space::Param => {
                 let size = self.warp.stacks.stride.max(self.run.launch.params.len());
                 let near = (offset as i32 as i64).unsigned_abs() < size as u64 + LOCAL_MARGIN;
-                (Owner::Private, near.then(|| &mut self.block.shared[spare..]))
+                (Owner::Untracked, near.then(|| &mut self.block.shared[spare..]))
             }
             _ if memory.near(address).is_some() => (Owner::Margin, Some(self.run.device.memory.bytes(address, len))),
             _ => (Owner::Margin, None),

@@ -4,7 +4,7 @@
 //! such reads is run again, with other values in those bytes. What then comes out differently is marked as suspect, and
 //! is a finding once it reaches the host.
 
-use super::{Run, Space, grid};
+use super::{Run, Space, WARP, calls::Stacks, grid};
 use crate::{memory::Memory, report::Kind};
 use exl3_checker::concurrent::{Content, Site};
 use std::collections::{BTreeMap, BTreeSet};
@@ -97,6 +97,7 @@ fn merge(ranges: &mut Vec<Range<u64>>) {
 pub struct Poison {
     byte: u8,
     shared: Vec<Range<u64>>,
+    local: Vec<Range<u64>>,
     shuffles: Vec<Site>,
 }
 
@@ -105,6 +106,13 @@ impl Poison {
         self.shared
             .iter()
             .for_each(|range| shared[range.start as u32 as usize..range.end as u32 as usize].fill(self.byte));
+    }
+
+    pub(super) fn fill_local(&self, stacks: &mut Stacks) {
+        for range in self.local.iter().map(|range| range.start as u32 as usize..range.end as u32 as usize) {
+            stacks.grow(range.end.next_multiple_of(32));
+            (0..WARP).for_each(|lane| stacks.of(lane)[range.clone()].fill(self.byte));
+        }
     }
 
     pub fn shuffled(&self, site: Site) -> u32 {
@@ -189,10 +197,12 @@ fn blame<'a>(
 
 /// Memory is as it was before the launch, and is left so.
 fn replay(first: &mut Run, results: &Journal, sites: &[(Site, Reads)]) -> Effects {
-    let ranges = sites.iter().flat_map(|(_, reads)| reads.ranges.iter().cloned());
-    let (shared, global): (Vec<_>, Vec<_>) = ranges.partition(|range| Space::of(range.start) == Space::Shared);
+    let [shared, local, global] = [Space::Shared, Space::Local, Space::Global].map(|space| {
+        let ranges = sites.iter().flat_map(|(_, reads)| reads.ranges.iter().cloned());
+        Vec::from_iter(ranges.filter(|range| Space::of(range.start) == space))
+    });
     let shuffles = sites.iter().filter(|(_, reads)| reads.shuffles).map(|(site, _)| *site).collect();
-    let (mut poison, mut effects) = (Poison { byte: 0, shared, shuffles }, Effects::default());
+    let (mut poison, mut effects) = (Poison { byte: 0, shared, local, shuffles }, Effects::default());
     for byte in POISONS {
         poison.byte = byte;
         let (mut journal, memory) = (Journal::default(), &mut first.device.memory);

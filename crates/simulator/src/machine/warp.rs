@@ -47,6 +47,9 @@ impl Warp {
         let (mut registers, mut stacks) = (std::mem::take(&mut self.registers), std::mem::take(&mut self.stacks));
         registers.reset(program.rows);
         stacks.reset(program.routines[0].frame);
+        if let Some(poison) = run.poison {
+            poison.fill_local(&mut stacks);
+        }
         for &(row, initial) in &program.initial {
             let uniform = |value| [value; WARP];
             *registers.row_mut(row) = match initial {
@@ -79,14 +82,16 @@ impl Warp {
     /// The earliest operation of any `ready` lane, its lanes, and the earliest of the others.
     #[inline(always)]
     fn furthest_behind(&self, ready: Mask) -> (u32, Mask, u32) {
-        let earliest = |mask: Mask| {
-            let mut next = [u32::MAX; WARP];
-            blend(&mut next, mask, &self.next);
-            next.into_iter().fold(u32::MAX, u32::min)
-        };
-        let first = earliest(ready);
+        let first = self.earliest(ready);
         let mask = ready & mask_of(|lane| self.next[lane] == first);
-        (first, mask, earliest(ready & !mask))
+        (first, mask, if mask == ready { u32::MAX } else { self.earliest(ready & !mask) })
+    }
+
+    #[inline(always)]
+    fn earliest(&self, mask: Mask) -> u32 {
+        let mut next = [u32::MAX; WARP];
+        blend(&mut next, mask, &self.next);
+        next.into_iter().fold(u32::MAX, u32::min)
     }
 }
 
@@ -139,6 +144,10 @@ impl<'a> Core<'a, '_> {
                 Step::Effect(effect) => effect(self, active)?,
                 Step::Aligned(effect) if active == Mask::MAX => self.perform_aligned(effect)?,
                 Step::Exchange(exchange) if self.exchange_at_once(exchange, active) => {}
+                Step::Barrier(barrier) if active == self.warp.live && barrier.reduction.is_none() => {
+                    self.warp.go_to(mask, at);
+                    return self.arrive(barrier, active.trailing_zeros() as usize, true);
+                }
                 &Step::Branch(target) => {
                     let rests = target < at && self.must_rest()?;
                     if active == mask && !rests {

@@ -31,7 +31,8 @@ libraries=
 for folder in ${LD_LIBRARY_PATH-}; do
   [ -e "$folder/liblab-exec.so" ] || libraries=${libraries:+$libraries:}$folder
 done
-LD_LIBRARY_PATH=$libraries
+# A user's shared library now needs the runtime, which what links to that library may have no path to.
+export LD_LIBRARY_PATH="${libraries:+$libraries:}${0%/*}/for-linking"
 for folder in ${COMPILER_PATH-} $PATH; do
   if [ -x "$folder/${0##*/}" ] && [ ! -e "$folder/liblab-exec.so" ]; then
     "$folder/${0##*/}" "$@"

@@ -12,6 +12,8 @@ const FORWARD: &str = include_str!("forward.c");
 const LIBRARY_HEAD: &str = include_str!("library.c");
 const LINKER: &str = include_str!("ld.sh");
 const LINKER_NAMES: [&str; 5] = ["ld", "ld.bfd", "ld.gold", "ld.lld", "ld.mold"];
+/// The stand-ins that the linker may see, since no real library needs them.
+const FOR_LINKING: &str = "for-linking";
 const CORE: &str = "liblab-exec.so";
 
 /// Each library's versions, and every function that the real one exports, so that an unsupported one can be named.
@@ -64,6 +66,10 @@ fn build(folder: &Path, definitions: &[String]) -> io::Result<()> {
         }
     }
     symlink("libcuda.so.1", folder.join("libcuda.so"))?;
+    fs::create_dir(folder.join(FOR_LINKING))?;
+    for file in [CORE, "libcudart.so.12", "libcudart.so.13", "libcublas.so.12", "libcublas.so.13"] {
+        symlink(format!("../{file}"), folder.join(FOR_LINKING).join(file))?;
+    }
     for name in LINKER_NAMES {
         fs::write(folder.join(name), LINKER)?;
         fs::set_permissions(folder.join(name), fs::Permissions::from_mode(0o755))?;

@@ -31,6 +31,19 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
+    pub fn dependent_launch(&mut self) -> Result {
+        let waits = self.choice(&["wait", "launch_dependents"]).ok_or(Unsupported)? == "wait";
+        self.effect(move |core, _| {
+            if waits {
+                core.wait_for_earlier_kernel();
+            } else {
+                core.run.device.triggered_next = true;
+            }
+            Ok(())
+        });
+        Ok(())
+    }
+
     fn call(&mut self) -> Result<Call> {
         let results = self.call_variables()?;
         let callee = match self.operand()? {

@@ -107,8 +107,20 @@ impl Decoder<'_, '_> {
         let element = move |bits: u64| {
             let value = from.format.decode(flush_single(from.format, finish, bits));
             let value = to_integer.map_or(value, |mode| mode.to_integer(value));
-            let bits = if finite { to.format.encode_finite(value, mode) } else { to.format.encode(value, mode) };
-            let bits = Finish { flush: finish.flush && to.format == Format::F32, ..finish }.apply(to.format, bits);
+            let rounded = |by: f64| match finite {
+                true => to.format.encode_finite(by * value, mode),
+                false => to.format.encode(by * value, mode),
+            };
+            let bits = match (from.format, to.format) {
+                (Format::F64, narrow) if value.is_nan() && narrow != Format::F64 => narrow.narrow_nan(bits),
+                // A GPU does this one with integers, and cuts a NaN like a number.
+                (_, Format::TF32) if value.is_nan() && mode == Rounding::Away => {
+                    (bits as u32 >> 13).wrapping_sub(finite.into()).into()
+                }
+                (_, Format::F32) if finish.flush => Format::F32.flush_result(rounded),
+                _ => rounded(1.0),
+            };
+            let bits = Finish { flush: false, ..finish }.apply(to.format, bits);
             if to.format == Format::TF32 { bits << 13 } else { bits }
         };
         self.scalar(types, move |[a, b, ..]| match (to.count, from.count) {

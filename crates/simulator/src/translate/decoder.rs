@@ -88,9 +88,9 @@ impl<'a, 'module> Decoder<'a, 'module> {
             "bar" | "barrier" => self.barrier(),
             "mma" | "wmma" | "ldmatrix" | "stmatrix" | "movmatrix" => self.matrix(),
             "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "nanosleep" => self.control(),
-            // Hints; and since kernels never overlap here, there is no earlier one to wait for.
-            "prefetch" | "prefetchu" | "applypriority" | "discard" | "griddepcontrol" | "pmevent" | "setmaxnreg"
-            | "createpolicy" => {
+            "griddepcontrol" => self.dependent_launch(),
+            // Hints.
+            "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" | "setmaxnreg" | "createpolicy" => {
                 self.modifiers.clear();
                 self.taken = self.operands.len();
                 Ok(())

@@ -93,13 +93,10 @@ impl Decoder<'_, '_> {
                     format.multiply_add(value(b), -1.0, value(a), mode)
                 });
             }
-            "mul" => {
-                return self.by_element(floats, 2, finish, move |[a, b, _]| format.multiply(value(a), value(b), mode));
-            }
+            "mul" => return self.scaled(floats, 2, finish, move |[a, b, _], by| format.multiply(by * a, b, mode)),
             "fma" | "mad" => {
-                return self.by_element(floats, 3, finish, move |[a, b, c]| {
-                    format.multiply_add(value(a), value(b), value(c), mode)
-                });
+                return self
+                    .scaled(floats, 3, finish, move |[a, b, c], by| format.multiply_add(by * a, b, by * c, mode));
             }
             "min" | "max" => return self.extreme(floats, finish),
             "abs" | "neg" => {
@@ -115,14 +112,14 @@ impl Decoder<'_, '_> {
             "testp" => return self.classify(floats),
             "div" => {
                 let by_reciprocal = self.choice(&["approx", "full"]) == Some("approx");
-                return self.by_element(floats, 2, finish, move |[a, b, _]| match value(b) {
+                return self.scaled(floats, 2, finish, move |[a, b, _], by| match b {
                     // The reciprocal is subnormal, and is flushed.
-                    b if by_reciprocal && b.abs() > 2f64.powi(126) => format.multiply(value(a), 0f64.copysign(b), mode),
-                    b => format.divide(value(a), b, mode),
+                    b if by_reciprocal && b.abs() > 2f64.powi(126) => format.multiply(a, 0f64.copysign(b), mode),
+                    b => format.divide(by * a, b, mode),
                 });
             }
             "rcp" if !self.modifiers.contains(&"approx") => {
-                return self.by_element(floats, 1, finish, move |[a, ..]| format.divide(1.0, value(a), mode));
+                return self.scaled(floats, 1, finish, move |[a, ..], by| format.divide(by, a, mode));
             }
             "sqrt" if !self.modifiers.contains(&"approx") => {
                 return self.by_element(floats, 1, finish, move |[a, ..]| format.square_root(value(a), mode));
@@ -159,13 +156,25 @@ impl Decoder<'_, '_> {
         }
         let least = if flush { f32::MIN_POSITIVE } else { 0.0 };
         let kept = move |x: f32| if x.abs() < least { 0f32.copysign(x) } else { x };
+        // As `Format::flush_result`.
+        let rounded = move |x: f32, twice: f32| if twice.abs() < 2.0 * least { 0f32.copysign(x) } else { x };
         Some(match self.opcode {
             "fma" if !flush => self.vector(&types, |a: f32, b: f32, c: f32| a.mul_add(b, c)),
-            "fma" => self.vector(&types, move |a: f32, b: f32, c: f32| kept(kept(a).mul_add(kept(b), kept(c)))),
+            "add" if !flush => self.vector(&types[..2], |a: f32, b: f32, _: u32| a + b),
+            "mul" if !flush => self.vector(&types[..2], |a: f32, b: f32, _: u32| a * b),
+            "div" if !flush => self.vector(&types[..2], |a: f32, b: f32, _: u32| a / b),
+            "fma" => self.vector(&types, move |a: f32, b: f32, c: f32| {
+                let (a, b, c) = (kept(a), kept(b), kept(c));
+                rounded(kept(a.mul_add(b, c)), (a + a).mul_add(b, c + c))
+            }),
             "add" => self.vector(&types[..2], move |a: f32, b: f32, _: u32| kept(kept(a) + kept(b))),
             "sub" => self.vector(&types[..2], move |a: f32, b: f32, _: u32| kept(kept(a) - kept(b))),
-            "mul" => self.vector(&types[..2], move |a: f32, b: f32, _: u32| kept(kept(a) * kept(b))),
-            "div" => self.vector(&types[..2], move |a: f32, b: f32, _: u32| kept(kept(a) / kept(b))),
+            "mul" => self.vector(&types[..2], move |a: f32, b: f32, _: u32| {
+                rounded(kept(kept(a) * kept(b)), 2.0 * kept(a) * kept(b))
+            }),
+            "div" => self.vector(&types[..2], move |a: f32, b: f32, _: u32| {
+                rounded(kept(kept(a) / kept(b)), 2.0 * kept(a) / kept(b))
+            }),
             "neg" => self.vector(&types[..1], move |a: f32, _: u32, _: u32| -kept(a)),
             "abs" => self.vector(&types[..1], move |a: f32, _: u32, _: u32| kept(a).abs()),
             "min" | "max" if self.remaining() == 3 => {
@@ -210,6 +219,21 @@ impl Decoder<'_, '_> {
                 let elements = if finish.flush { elements.map(|bits| format.flush(bits)) } else { elements };
                 result | finish.apply(format, f(elements)) << (index * floats.stride())
             })
+        })
+    }
+
+    /// For an operation whose result can round up to the least normal number. `f` gives its result times a factor.
+    fn scaled(
+        &mut self,
+        floats: Floats,
+        operands: usize,
+        finish: Finish,
+        f: impl Fn([f64; 3], f64) -> u64 + 'static,
+    ) -> Result {
+        let format = floats.format;
+        self.by_element(floats, operands, finish, move |bits| {
+            let values = bits.map(|bits| format.decode(bits));
+            if finish.flush { format.flush_result(|by| f(values, by)) } else { f(values, 1.0) }
         })
     }
 

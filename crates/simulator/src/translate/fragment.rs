@@ -1,7 +1,7 @@
 //! How a warp holds the matrices of a product, and the product itself.
 //!
 //! One register across the warp is a tile of 8 rows, with each row in four lanes. `mma` documents that layout, and
-//! `wmma`, which documents none, has the same here.
+//! `wmma`, which documents none, has an H200's here.
 
 use crate::machine::registers::{Reg, Registers, Row, each, narrow_halves, widen_halves};
 use crate::machine::{Mask, WARP};
@@ -64,12 +64,18 @@ impl Fragment {
         (32 / self.element.bits()).max(1) as usize
     }
 
-    /// Its rows and columns. B is held transposed.
+    /// A GPU does a wide product as the transpose of a tall one.
+    pub fn is_transposed(&self) -> bool {
+        self.role == Role::B || self.role == Role::Sums && self.shape[1] == 32
+    }
+
+    /// Its rows and columns, as it is held.
     pub fn size(&self) -> (usize, usize) {
         let [m, n, k] = self.shape;
         match self.role {
             Role::A => (m, k),
             Role::B => (n, k),
+            Role::Sums if self.is_transposed() => (n, m),
             Role::Sums => (m, n),
         }
     }
@@ -91,6 +97,10 @@ impl Fragment {
     pub fn position(&self, register: usize, lane: usize) -> (usize, usize) {
         let ((rows, columns), packed, register) = (self.size(), self.packed(), register % self.distinct());
         let (tile_row, tile_column, run, within) = match self.role {
+            Role::A | Role::B if rows == 32 => {
+                let for_16_rows = self.distinct() / 2;
+                (register / for_16_rows * 2 + register % 2, register % for_16_rows / 2, packed, 0)
+            }
             Role::A => (register % (rows / 8), register / (rows / 8), packed, 0),
             Role::B => (register / (columns / (4 * packed)), register % (columns / (4 * packed)), packed, 0),
             Role::Sums => {
@@ -100,12 +110,14 @@ impl Fragment {
         (8 * tile_row + lane / 4, (4 * tile_column + lane % 4) * run + within)
     }
 
-    /// Where each element of each lane of each register lies, in a row-major matrix.
+    /// Where each element of each lane of each register lies, in a row-major matrix. Only B stays transposed.
     fn offsets(&self) -> Vec<u16> {
+        let (rows, columns) = self.size();
+        let (down, across) = if self.role == Role::Sums && self.is_transposed() { (1, rows) } else { (columns, 1) };
         let first = (0..self.distinct()).flat_map(|register| (0..WARP).map(move |lane| self.position(register, lane)));
         first
             .flat_map(|(row, column)| {
-                (0..self.packed()).map(move |index| (row * self.size().1 + column + index) as u16)
+                (0..self.packed()).map(move |index| (row * down + (column + index) * across) as u16)
             })
             .collect()
     }

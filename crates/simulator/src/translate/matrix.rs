@@ -3,7 +3,7 @@
 use super::decoder::{Decoder, Result, Unsupported, require};
 use super::fragment::{Element, Fragment, Product, Role, Shape};
 use crate::machine::registers::{Reg, Row, each, vectorized};
-use crate::machine::{Addresses, Core, Mask, Mode, Step, Stop, WARP};
+use crate::machine::{Addresses, Core, Mask, Mode, Space, Step, Stop, WARP};
 use crate::numbers::Format;
 use crate::ptx::Type;
 
@@ -93,7 +93,7 @@ impl Decoder<'_, '_> {
             "b" => Role::B,
             _ => Role::Sums,
         };
-        let along_rows = (self.choice(&["row", "col"]).ok_or(Unsupported)? == "row") != (role == Role::B);
+        let row_major = self.choice(&["row", "col"]).ok_or(Unsupported)? == "row";
         let (shape, space, element) =
             (self.take(shape).ok_or(Unsupported)?, self.space(), self.take(Element::named).ok_or(Unsupported)?);
         let (fragment, address) = match loads {
@@ -102,6 +102,7 @@ impl Decoder<'_, '_> {
                 self.address(space).and_then(|address| Ok((self.fragment(role, shape, element, false)?, address)))?
             }
         };
+        let along_rows = row_major != fragment.is_transposed();
         let dense = if along_rows { fragment.size().1 } else { fragment.size().0 };
         let stride = if self.has_more() { self.source(Type::B32)? } else { self.constant(dense as u64) };
         // Neighbours in a row move together.
@@ -170,13 +171,18 @@ impl Decoder<'_, '_> {
         // Each of the first lanes names one row of 16 bytes.
         let (rows, mode) = (Mask::MAX >> (WARP - 8 * registers.len()), Mode::plain(address.space, 16));
         if self.opcode == "ldmatrix" {
+            let is_shared = address.space == Space::Shared;
             self.aligned(
                 #[inline(always)]
                 move |core| {
-                    let mut words = [[0; WARP]; 4];
-                    core.load(&core.addresses(address), mode, rows, &mut words)?;
-                    let matrices: [Row; 4] =
-                        bytemuck::cast(each(|row| [words[0][row], words[1][row], words[2][row], words[3][row]]));
+                    let quick = if is_shared { core.load_unchecked_matrices(address, registers.len()) } else { None };
+                    let matrices: [Row; 4] = if let Some(matrices) = quick {
+                        matrices
+                    } else {
+                        let mut words = [[0; WARP]; 4];
+                        core.load(&core.addresses(address), mode, rows, &mut words)?;
+                        bytemuck::cast(each(|row| [words[0][row], words[1][row], words[2][row], words[3][row]]))
+                    };
                     for (register, matrix) in registers.iter().zip(&matrices) {
                         core.warp.registers.set_row(
                             register.low,

@@ -2,7 +2,7 @@
 
 use super::decoder::{Decoder, Result, Unsupported, require};
 use crate::machine::registers::{Reg, Registers, Row, each, vectorized};
-use crate::machine::{Address, Mask, Mode, Space, WARP, Words};
+use crate::machine::{Address, Core, Mask, Mode, Space, Stop, WARP, Words};
 use crate::ptx::{Operand, Type};
 
 /// How many instructions may lie between a load and the atomic for which it peeks, or a fence and its flag.
@@ -126,11 +126,33 @@ impl Decoder<'_, '_> {
     }
 
     fn load_words<const WORDS: usize>(&mut self, address: Address, mode: Mode, targets: [Reg; WORDS]) {
+        let has_quick_path = address.space == Space::Shared && !mode.strong;
+        self.access(
+            #[inline(always)]
+            move |core, mask| if has_quick_path { core.load_unchecked_shared(address, mask, targets) } else { None },
+            #[inline(always)]
+            move |core, mask| core.load_words(address, mode, mask, targets),
+        );
+    }
+
+    /// The two paths are compiled apart, which keeps the quick one small. Both must be marked to be inlined.
+    fn access(
+        &mut self,
+        quick: impl Fn(&mut Core, Mask) -> Option<()> + 'static,
+        usual: impl Fn(&mut Core, Mask) -> std::result::Result<(), Stop> + 'static,
+    ) {
         self.effect(move |core, mask| {
-            vectorized(
+            let done = vectorized(
                 #[inline(always)]
-                || core.load_words(address, mode, mask, targets),
-            )
+                || quick(core, mask),
+            );
+            match done {
+                Some(()) => Ok(()),
+                None => vectorized(
+                    #[inline(always)]
+                    || usual(core, mask),
+                ),
+            }
         });
     }
 
@@ -160,16 +182,18 @@ impl Decoder<'_, '_> {
         let (address, sources) = (self.address(space)?, self.data(ty, bytes, false)?);
         self.skip_policy(has_policy)?;
         let mode = Mode { strong: ordering.strong || self.raises_flag(), ..Mode::plain(address.space, bytes) };
-        self.effect(move |core, mask| {
-            if let Some(whole_grid) = ordering.release {
-                core.fence(mask, whole_grid);
-            }
-            let (addresses, words) = vectorized(
-                #[inline(always)]
-                || (core.addresses(address), pack(&core.warp.registers, &sources, ty)),
-            );
-            core.store(&addresses, mode, mask, &words)
-        });
+        let quick = (address.space == Space::Shared && ty.bits == 32 && bytes == 4).then_some(sources[0]);
+        self.access(
+            #[inline(always)]
+            move |core, mask| core.store_unchecked_shared(address, mask, quick?),
+            #[inline(always)]
+            move |core, mask| {
+                if let Some(whole_grid) = ordering.release {
+                    core.fence(mask, whole_grid);
+                }
+                core.store(&core.addresses(address), mode, mask, &pack(&core.warp.registers, &sources, ty))
+            },
+        );
         Ok(())
     }
 

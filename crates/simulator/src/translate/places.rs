@@ -7,6 +7,9 @@ use std::{collections::HashMap, rc::Rc};
 const TOOLKIT_FOLDERS: [&str; 4] = ["/bin/../", "-linux/include/", "/include/cccl/", "/usr/include/"];
 
 pub fn demangle(name: &str) -> String {
+    // Separate compilation puts `__nv_static_N_`, a file's tag of N bytes and `_` before a private name.
+    let tagged = name.strip_prefix("__nv_static_").and_then(|rest| rest.split_once('_'));
+    let name = tagged.and_then(|(length, rest)| rest.get(length.parse::<usize>().ok()?..)?.get(1..)).unwrap_or(name);
     let options = DemangleOptions::new().no_params().no_return_type();
     let plain = Symbol::new(name)
         .ok()
