@@ -146,3 +146,12 @@ fn the_labs_own_gates_are_green_and_clean_on_the_simulated_card() {
         Ran::from(command.env_remove("CUDA_VISIBLE_DEVICES")).is(0, "NVIDIA Thor (simulated)");
     });
 }
+
+#[test]
+#[ignore = "needs nvcc 13"]
+fn wrong_calls_give_a_gpus_errors() {
+    let sandbox = Sandbox::with(&[]);
+    Ran::from(exec(&sandbox, "-- nvcc -arch=sm_90 -o errors").arg(format!("{TESTS}/api_errors.cu"))).is(0, "");
+    let ran = Ran::from(&mut exec(&sandbox, "--gpu h200 --no-checks -- ./errors"));
+    assert_eq!(ran.is(0, "").stdout, fs::read_to_string(format!("{TESTS}/api_errors.h200.txt")).unwrap());
+}
