@@ -7,6 +7,7 @@ The other would sleep for hours, so it runs without the sleep, and is charged on
 import argparse
 import collections
 import json
+import os
 import random
 import subprocess
 import tempfile
@@ -70,7 +71,7 @@ def sweep(lab: str, top: Path, switches: bool, sleep: float) -> tuple[dict[str, 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lab", type=Path)
-    parser.add_argument("--functions", type=int, default=28)
+    parser.add_argument("--functions", type=int, default=31)
     parser.add_argument("--build-seconds", type=float, default=10)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
@@ -79,7 +80,8 @@ def main() -> None:
         write_project(top / "project", arguments.functions)
         shared, builds, seconds = sweep(lab, top, True, arguments.build_seconds)
         print(f"{len(shared)} mutants: {dict(collections.Counter(shared.values()))}")
-        print(f"one build for all: {builds} builds, {seconds:.0f} s", flush=True)
+        busy = os.times().children_user + os.times().children_system
+        print(f"one build for all: {builds} builds, {seconds:.0f} s, of which {busy:.0f} s of processor time", flush=True)
         own, builds, _ = sweep(lab, top, False, 0)
     least = builds * arguments.build_seconds
     print(f"a build for each: {builds} builds, at least {least:.0f} s, which is {least / seconds:.1f} times as long")

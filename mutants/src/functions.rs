@@ -5,8 +5,9 @@ use std::ops::RangeInclusive;
 use exl3_record::FunctionLines;
 use tree_sitter::Node;
 
+use crate::auto::python;
 use crate::auto::syntax::{Syntax, descendants, parse, plain_code, plain_name_node};
-use crate::{InnerPath, tripwire};
+use crate::{InnerPath, Language, tripwire};
 
 /// Outermost first. There are none in a file of an unknown language.
 pub fn function_lines(file: &InnerPath, text: &[u8]) -> Vec<FunctionLines> {
@@ -19,12 +20,20 @@ pub fn function_lines(file: &InnerPath, text: &[u8]) -> Vec<FunctionLines> {
 }
 
 /// The lines that changes to these lines bear on: each function that holds one. Lines count from 1. `None` is the whole
-/// file, since a change lies in code outside any function, or the file cannot be read as C++.
-pub fn lines_affected(text: &[u8], changed: &[RangeInclusive<usize>]) -> Option<Vec<RangeInclusive<usize>>> {
-    let code = plain_code(text)?;
-    let (tree, lines) = (parse(&code)?, Vec::from_iter(code.lines()));
+/// file, since a change lies in code outside any function, or the file cannot be parsed.
+pub fn lines_affected(
+    file: &InnerPath,
+    text: &[u8],
+    changed: &[RangeInclusive<usize>],
+) -> Option<Vec<RangeInclusive<usize>>> {
+    let is_python = Language::of(file) == Some(Language::Python);
+    let code = if is_python { String::from_utf8(text.to_vec()).ok() } else { plain_code(text) }?;
+    let (tree, lines) = (if is_python { python::parse(&code) } else { parse(&code) }?, Vec::from_iter(code.lines()));
     let span = |node: Node<'_>| {
-        let whole = node.parent().filter(|above| above.kind() == "template_declaration").unwrap_or(node);
+        let whole = node
+            .parent()
+            .filter(|above| matches!(above.kind(), "template_declaration" | "decorated_definition"))
+            .unwrap_or(node);
         whole.start_position().row + 1..=whole.end_position().row + 1
     };
     let functions: Vec<_> = definitions(tree.root_node()).map(span).collect();

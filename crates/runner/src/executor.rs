@@ -31,8 +31,9 @@ pub(crate) trait Executor: Sync {
     /// A folder that the code under test can write to, and that no run clears.
     fn marks_folder(&self) -> PathBuf;
 
-    fn board(&self) -> Board {
-        Board(self.marks_folder().join("board"))
+    /// Where the code under test leaves its marks, unless it runs on the cpu device.
+    fn board(&self) -> Option<Board> {
+        None
     }
 
     /// How it runs a source that holds many mutants behind switches, if it can.
@@ -120,6 +121,8 @@ pub(crate) struct Ran {
     pub uptake: Uptake,
     /// With switch 0, by case.
     pub marks: HashMap<String, Reached>,
+    /// Those that the build left, as a code generator does. They may bear on any gate.
+    pub build_marks: Vec<u16>,
     /// The test cases that failed, going by JUnit.
     pub failed_cases: Vec<String>,
     /// It hung or faulted under the simulator, and the GPU never got it.
@@ -150,6 +153,7 @@ impl Ran {
             is_doubtful: false,
             uptake: Uptake::Unopened,
             marks: HashMap::new(),
+            build_marks: Vec::new(),
             failed_cases: Vec::new(),
             is_screened_out: false,
         }

@@ -60,7 +60,7 @@ impl<'a> Touched<'a> {
                     touched.gates.insert(&gate.name);
                 }
             }
-            let functions = changed.lines(&text).and_then(|lines| lines_affected(&text, &lines));
+            let functions = changed.lines(&text).and_then(|lines| lines_affected(file, &text, &lines));
             for (including, _) in including {
                 let lines = functions.clone().filter(|_| including == file).unwrap_or(vec![1..=usize::MAX]);
                 touched.mutated.entry(including.clone()).or_default().extend(lines);

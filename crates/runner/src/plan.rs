@@ -176,7 +176,10 @@ impl<'a> Plan<'a> {
         let (project, sharp) = (self.project, gates.iter().copied().filter(|gate| !gate.control && !gate.whole_model));
         if auto {
             self.mutants = self.take(automatic::generate(project, sharp.clone())?);
-            ensure!(!self.mutants.is_empty(), "--auto selects nothing: no gate has automatic mutants");
+            ensure!(
+                !self.mutants.is_empty(),
+                "--auto selects nothing: no gate has automatic mutants; `lab list --auto` shows what is left alone"
+            );
         }
         if probe {
             let probes = self.take(automatic::probes(project, sharp)?);

@@ -141,7 +141,13 @@ impl<'a> Tracer<'a> {
     ) -> Result<crate::fit::Attempt<Vec<Option<Ran>>>> {
         note(&format!("Building with a mark in each of {} functions", kept.len()));
         let numbered = kept.iter().map(|&index| (mark_of(index), &functions[index]));
-        let (source, mut runs) = (self.executor.board().marking(self.executor.source(), numbered)?, Vec::new());
+        let (source, mut runs) = (
+            self.executor
+                .board()
+                .context("only a lab.toml can be marked")?
+                .marking(self.executor.source(), numbered)?,
+            Vec::new(),
+        );
         for (gate, reference) in self.gates.iter().zip(references) {
             let job = Job { switch: Some(0), ..Job::new(gate, reference, &source) };
             match (reference.baseline.status == Status::Green).then(|| self.executor.run(&job)).transpose()? {

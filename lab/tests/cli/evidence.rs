@@ -337,7 +337,7 @@ fn a_side_file_is_source_only_if_a_command_reads_it() {
 
 #[test]
 fn a_sample_says_so_in_every_report_and_without_one_all_are_run() {
-    let source = format!("int main(int n, char**) {{ return {}; }}", ["(n - 1)"; 3].join(" | "));
+    let source = format!("int f(int n) {{ return {}; }}", ["(n - 1)"; 3].join(" | "));
     let sandbox = project(
         "[gates.g]\nrun = 'cmp k.cpp $SANDBOX/project/k.cpp'\nauto = [{ file = 'k.cpp' }]",
         "k.cpp",

@@ -84,7 +84,7 @@ fn in_diff_sees_a_test_that_no_command_names_and_a_change_that_shows_no_lines() 
 }
 
 #[test]
-fn resume_runs_what_max_time_left_and_reuses_nothing_once_something_changes() {
+fn resume_runs_what_max_time_left_and_whatever_a_change_bears_on() {
     let sandbox = project("");
     let ran = |words: &str, exit: i32| {
         sandbox.write("ran", "");
@@ -102,7 +102,9 @@ fn resume_runs_what_max_time_left_and_reuses_nothing_once_something_changes() {
     assert!(sandbox.outcomes("lab.out").iter().all(|outcome| outcome.ends_with("caught")));
     assert_eq!(ran("matrix --resume --seed 1", 0), "a1 a2 a3 b1 b2 ");
     sandbox.write("project/include/shared/far.cuh", "edited");
-    assert_eq!(ran("matrix --resume --seed 1", 0), "a1 a2 a3 b1 b2 ");
+    assert_eq!(ran("matrix --resume --seed 1", 0), "a1 a2 a3 ");
+    sandbox.write("project/test_b.sh", &(sandbox.read("project/test_b.sh") + "\n"));
+    assert_eq!(ran("matrix --resume --seed 1", 0), "b1 b2 ");
 }
 
 #[test]

@@ -112,3 +112,18 @@ fn results_outlast_a_commit_until_the_built_code_the_test_or_the_mutated_file_ch
         sandbox.on_project("matrix --auto --resume").is(0, &format!("{kept} of 6 results still hold"));
     }
 }
+
+#[test]
+fn code_that_the_build_runs_bears_on_every_gate() {
+    let generator = "#include <stdio.h>\n#include \"k.h\"\nint main() { printf(\"%d\", affine(5, 2)); }";
+    let gate = |name: &str, run: &str| {
+        format!("[gates.{name}]\nrun = '{run}'\nauto = [{{ file = 'k.h', functions = ['affine'] }}]\n")
+    };
+    let manifest = format!(
+        "build = 'c++ g.cpp -o g && ./g >table'\n{}{}",
+        gate("blind", "true"),
+        gate("sharp", "grep -x 14 table")
+    );
+    let sandbox = Sandbox::with(&[("k.h", CODE), ("g.cpp", generator), ("lab.toml", &manifest)]);
+    sandbox.on_project("matrix --auto").is(0, "caught all 6");
+}

@@ -112,6 +112,8 @@ fn doubled<'c>(
     }
     let is_plain = place.and_then(|place| types.is_number(place, code)).unwrap_or(value.kind() == "binary_expression");
     let held = place.and_then(|place| types.held_by(place, code)).or_else(|| types.held_by(value, code));
+    // Only numbers are added to, whatever a fragment's type is called.
+    let held = held.filter(|_| value.parent().is_some_and(|store| matches!(store.operator(), "=" | "")));
     match value.kind() {
         "initializer_list" => Err("a store that is not doubled, since it stores a list in braces"),
         _ if is_plain => Ok(times_two(value)),

@@ -1,6 +1,6 @@
 //! The ways in which real kernels store and clamp, in CUDA and in Triton, and the code that is not under test.
 
-use exl3_mutants::{AutoTarget, DOUBLING, InnerPath, auto};
+use exl3_mutants::{AutoTarget, DOUBLING, InnerPath, auto, lines_affected};
 
 use crate::source;
 
@@ -44,6 +44,7 @@ fn every_store_is_doubled_or_listed() {
         jobs[t] = job;
         c[t] = 0.f;
         asm(\"st.global.f32 [%0], %1;\" :: \"l\"(c), \"f\"(x));
+        jobs[t][0] += x;
     }";
     let made = made("k.cu", text, &["Store*"]);
     let doubled = [
@@ -53,6 +54,7 @@ fn every_store_is_doubled_or_listed() {
         "out[t] = lab::twice(static_cast<T>(x));",
         "atomicAdd(c + t, lab::twice(x));",
         "StoreAs(lab::twice(x), c + t);",
+        "jobs[t][0] += lab::twice(x);",
     ];
     assert_eq!(made.by("scale-store"), doubled);
     let reasons = [(8, "`stores`"), (9, "its type"), (10, "zero"), (11, "assembly")];
@@ -125,4 +127,11 @@ fn a_python_mutant_keeps_the_grouping_of_its_expression() {
     ];
     assert_eq!(Vec::from_iter(made.by("arithmetic").into_iter().map(tail)), arithmetic);
     assert_eq!(made.by("logical").len(), 2);
+}
+
+#[test]
+fn a_change_in_python_bears_on_its_function_with_its_decorators() {
+    let (file, text) = (InnerPath::new("k.py").unwrap(), b"N = 1\n@jit\ndef f():\n    return N\ndef g(): pass\n");
+    assert_eq!(lines_affected(&file, text, &[4..=4]), Some(vec![2..=4]));
+    assert_eq!(lines_affected(&file, text, &[1..=1]), None);
 }

@@ -1,6 +1,7 @@
 //! The executor of a `lab.toml`: its commands, run in the kept scratch copy, one at a time and each from the same tree.
 
 mod artifacts;
+mod board;
 mod environment;
 mod init;
 mod inputs;
@@ -15,9 +16,9 @@ mod test_output;
 mod workspace;
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{fs, io};
 
 use anyhow::Result;
 use exl3_mutants::auto::Runtime;
@@ -34,7 +35,7 @@ use self::workspace::Workspace;
 use crate::executor::{Digests, Executor, Job, LONG_ENOUGH, Ran, Reference};
 use crate::process::{Deadline, Stopped};
 use crate::protocol::Reached;
-use crate::scratch::{ProjectCopy, remove_any};
+use crate::scratch::ProjectCopy;
 use crate::{Options, note};
 
 const MARKS_LOST: &str = "a process was killed, or reset its GPU, before the marks of its kernels could be read";
@@ -88,10 +89,8 @@ impl<'a> Commands<'a> {
     }
 
     fn run_until(&self, job: &Job<'_>, deadline: Deadline) -> Result<Ran> {
-        let (mut shell, Board(board)) = (self.shell(&job.gate.env, deadline)?, self.board());
-        if let Some(switch) = job.switch {
-            remove_any(&board).and_then(|()| fs::create_dir_all(self.marks_folder()))?;
-            fs::write(&board, Board::blank(switch))?;
+        let mut shell = self.shell(&job.gate.env, deadline)?;
+        if job.switch.is_some() {
             // A process that waits for a GPU uses processor time too, however busy that is.
             let is_free = !self.options.on_gpu() && self.options.timeout.or(job.gate.timeout).is_none();
             shell.processor_seconds = job.processor_seconds.filter(|_| is_free);
@@ -100,7 +99,7 @@ impl<'a> Commands<'a> {
         let mut ran = workspace.run_patched(&mut shell, job)?;
         if job.switch == Some(0) && ran.case(Status::Green).is_some() {
             // A gate's commands may depend on each other, so they always run together.
-            match Board::read(&fs::read(&board).unwrap_or_default()) {
+            match board::marks(&self.root) {
                 Some(marks) => {
                     let (reached, cases) =
                         (Reached { marks, seconds: workspace.last_cost }, &job.reference.baseline.cases);
@@ -150,8 +149,12 @@ impl Executor for Commands<'_> {
         self.root.join(crate::scratch::CACHES)
     }
 
+    fn board(&self) -> Option<Board> {
+        Some(board::of(&self.root))
+    }
+
     fn runtime(&self) -> Option<Runtime> {
-        self.manifest.switches.then(|| Runtime::Board(self.board()))
+        self.manifest.switches.then(|| Runtime::Board(board::of(&self.root)))
     }
 
     fn screen(&self) -> Option<&dyn Executor> {

@@ -8,9 +8,9 @@ use anyhow::Result;
 use exl3_mutants::{GateSpec, Patched};
 use exl3_record::{Baseline, Measurement, Seen, Status};
 
-use super::artifacts;
 use super::inputs::Inputs;
 use super::shell::Shell;
+use super::{artifacts, board};
 use crate::executor::{Job, Ran, Reference, Uptake};
 use crate::process::{Ending, children_seconds};
 use crate::scratch::{Changes, ProjectCopy};
@@ -41,6 +41,8 @@ struct Built {
     /// How the patch and the build changed the copy.
     changes: Changes,
     has_read_source: bool,
+    /// What the build itself ran of a source with switches.
+    marks: Vec<u16>,
     log: String,
 }
 
@@ -138,13 +140,15 @@ impl Workspace {
             Ok(built) => built,
             Err(failed) => return Ok(failed),
         };
+        job.switch.map_or(Ok(()), |switch| board::set(&self.copy.root, switch))?;
         let absent = (!builds_itself).then(|| self.absence(job, &built.changes)).flatten();
         let ran = match absent.map_or_else(|| self.screen(shell, job, &built), |absent| Ok(Some(absent)))? {
             Some(ran) => ran,
             None => self.test(shell, job, &built)?,
         };
+        let build_marks = built.marks.clone();
         self.built = Some(built);
-        Ok(ran)
+        Ok(Ran { build_marks, ..ran })
     }
 
     fn screen(&mut self, shell: &mut Shell<'_>, job: &Job<'_>, built: &Built) -> Result<Option<Ran>> {
@@ -182,6 +186,10 @@ impl Workspace {
             },
         };
         shell.log.clear();
+        if has_switches {
+            // A build may run what it has compiled, and must not keep one mutant's results for the next.
+            board::set(&self.copy.root, 0)?;
+        }
         let (failure, opened) = self.copy.watching(&files, || shell.build(&gate.build))?;
         let (changes, log) = (self.copy.changes()?, shell.log.clone());
         Ok(match failure {
@@ -191,6 +199,7 @@ impl Workspace {
                 has_switches,
                 files,
                 changes,
+                marks: has_switches.then(|| board::marks(&self.copy.root)).flatten().unwrap_or_default(),
                 has_read_source: !opened.is_empty(),
                 log,
             }),

@@ -1,6 +1,6 @@
 //! What each case executes and costs, from one run of the schemata: a source that holds every mutant behind a switch.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use anyhow::Result;
 use exl3_mutants::auto::{Automatic, Runtime, Schemata, Switched};
@@ -76,7 +76,12 @@ impl<'a> Scheduler<'a> {
             ));
         }
         let mut coverage = Coverage { source: Some(source), ..Coverage::default() };
+        let of_builds: BTreeSet<_> = surveys.iter().flat_map(|(_, ran, _)| ran.build_marks.iter().copied()).collect();
         surveys.into_iter().for_each(|survey| coverage.add(survey, extent));
+        for case in coverage.cases.values_mut().flatten() {
+            case.marks.extend(&of_builds);
+            case.marks.sort_unstable();
+        }
         for (automatic, switch) in kept.into_iter().map(|index| hooked[index]).zip(switches) {
             let Some(switch) = switch else { continue };
             coverage.switches.insert(&automatic.mutant.name, switch);
