@@ -4,6 +4,7 @@ mod generation;
 mod operations;
 mod round;
 mod row;
+mod second_turn;
 mod timing;
 
 use exl3_device::Device;

@@ -27,9 +27,9 @@ const TOKENS_A_ROUND: f64 = 2.64;
 #[command(after_help = "Weights are random, at DeepSeek-V4-Flash's shapes on a GPU and at a small model's on the cpu \
     device.\n\nExamples:\n  lab bench linear moe\n  lab bench decode --context 4096 393216 --profile")]
 pub struct Args {
-    /// What to time; everything by default
+    /// What to time; everything but turn by default
     work: Vec<Work>,
-    /// Take moe, decode, batch and round from this checkpoint
+    /// Take moe, decode, batch, round and turn from this checkpoint
     #[arg(long, value_name = "DIR", conflicts_with_all = ["experts", "rank_sliced"])]
     checkpoint: Option<PathBuf>,
     /// The codebook of random weights
@@ -67,6 +67,8 @@ enum Work {
     Batch,
     /// A round that drafts a block and checks it, against a plain step
     Round,
+    /// The time to the first token of a conversation's second turn
+    Turn,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -207,6 +209,13 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
             let summary = describe_round(&timed);
             timed.into_iter().for_each(&mut report);
             show(&summary);
+        }
+    }
+    if subject.args.work.contains(&Work::Turn) {
+        let drafting = || random().weights(&subject.config(32).with_drafter(), &subject.formats());
+        let weights = subject.checkpoint.clone().unwrap_or_else(drafting);
+        for &context in subject.contexts() {
+            report(bench.second_turn(&weights, subject.args.chunk, context as usize)?);
         }
     }
 
