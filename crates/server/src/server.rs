@@ -14,6 +14,8 @@ use crate::text::Tokenizer;
 use crate::worker;
 
 const BACKLOG: u32 = 1024;
+/// How many requests are parsed and encoded at once, which takes many times a body's size in memory.
+const PARSERS: usize = 4;
 /// How long clients get to read their errors after the device has failed.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -68,7 +70,8 @@ impl Server {
     ) -> anyhow::Result<()> {
         let (tasks, arrivals) = mpsc::channel();
         let service = Arc::new(Service::new(&engine, tokenizer, (name, root), queue, tasks));
-        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+        let mut runtime = tokio::runtime::Builder::new_multi_thread();
+        let runtime = runtime.worker_threads(2).max_blocking_threads(PARSERS).enable_all().build()?;
         let listener = runtime.block_on(async { self.socket.listen(BACKLOG) }).context("cannot listen")?;
         let address = listener.local_addr()?;
         // Each token is a packet of its own. If that cannot be set, they only come later.

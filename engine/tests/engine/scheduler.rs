@@ -36,6 +36,25 @@ fn requests_wait_for_room_join_between_steps_and_can_be_cancelled() {
 }
 
 #[test]
+fn a_request_whose_logits_are_not_finite_fails_alone_and_spoils_no_later_one() {
+    let (mut checkpoint, folder) = (exl3_fixtures::Draft::tiny(), tempfile::tempdir().unwrap());
+    let row_bytes = checkpoint.tensors["embed.weight"].byte_len() / 768;
+    checkpoint.patch("embed.weight", 700 * row_bytes, &[0xFF; 4]);
+    checkpoint.write(folder.path());
+    let mut settings = Settings::default();
+    (settings.context, settings.sequences) = (256, 2);
+    let mut engine = Engine::load(folder.path(), Target::Auto, &settings, |_, _| {}).unwrap();
+    let mut sound = Request::new(&STORY, 2);
+    sound.wants_logits = true;
+    let alone = generate(&mut engine, &[sound]).remove(0).logits;
+
+    let together = generate(&mut engine, &[Request::new(&[0, 700, 34, 15, 34], 2), sound]);
+    assert!(matches!(together[0].end, End::Failed(Error::NotFinite { position: 4 })));
+    assert_eq!(together[1].logits, alone);
+    assert!(generate(&mut engine, &[sound, sound]).iter().all(|output| output.logits == alone));
+}
+
+#[test]
 fn after_warming_up_a_changing_batch_neither_compiles_nor_allocates() {
     let options = Options { log: true, ..Options::default() };
     let (device, mut settings) =

@@ -18,7 +18,7 @@ use crate::harness::{Case, Exam, Gate, Result, Setup, require};
 
 pub const GATE: Gate = Gate {
     name: "production-path",
-    about: "Generation runs the paged kernels a row at a time, moves no weight, and leaves no kernel dead",
+    about: "The scheduler runs the paged kernels a row at a time, moves no weight, and leaves no kernel dead",
     files: super::EVERY_FILE,
     launches: global_functions,
     whole_model: true,

@@ -55,8 +55,13 @@ fn two_hundred_mixed_requests_in_a_small_pool_are_each_right_or_refused_and_ever
     let (next, right) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let request = |index: usize| {
         let mut rng = ChaCha8Rng::seed_from_u64(index as u64);
-        // Long prompts are dear, and so are fewer.
-        let (path, body, expected) = &kinds[[0, 0, 0, 1, 1, 1, 5, 5, 5, 3, 4, 0, 1, 5, 3, 4, 2, 6][index % 18]];
+        // Prompts that can reuse nothing are dear, and so are fewer.
+        let kind = match index % 40 {
+            5 => 2,
+            25 => 6,
+            place => [0, 5, 3, 0, 5, 1, 0, 4, 5, 0][place % 10],
+        };
+        let (path, body, expected) = &kinds[kind];
         let (mut body, streams) = (body.clone(), rng.random::<bool>());
         body["stream"] = json!(streams);
         let action = rng.random_range(0..10);

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use axum::body::Bytes;
 use axum::extract::Request as HttpRequest;
 use axum::http::{StatusCode, header};
 use exl3_engine::{Request, Sampling};
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use tokio::sync::OwnedSemaphorePermit;
 
-use super::ApiError;
+use super::{ApiError, Service};
 use crate::Stops;
 
 /// A million tokens take about half of this, as text or as ids.
@@ -59,7 +59,14 @@ const NOT_BUILT: [(&str, &str); 37] = [
     ("json_schema", "null"),
 ];
 
-pub async fn read_body(request: HttpRequest) -> Result<Bytes, ApiError> {
+/// Takes a place in the queue, and reads the body. One that finds no place is not kept.
+pub async fn admit(service: &Service, request: HttpRequest) -> Result<(OwnedSemaphorePermit, Vec<u8>), ApiError> {
+    let place = service.take_places(1);
+    let body = read_body(request, place.is_ok()).await?;
+    Ok((place?, body))
+}
+
+async fn read_body(request: HttpRequest, keeps: bool) -> Result<Vec<u8>, ApiError> {
     let too_large = || {
         let message = format!("the body is over the limit of {} MiB", LARGEST_BODY >> 20);
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
@@ -78,9 +85,9 @@ pub async fn read_body(request: HttpRequest) -> Result<Bytes, ApiError> {
         {
             let part = part.map_err(|error| ApiError::invalid(format!("the body cannot be read: {error}")))?;
             length += part.len();
-            body.extend_from_slice(if length <= LARGEST_BODY { &part } else { &[] });
+            body.extend_from_slice(if keeps && length <= LARGEST_BODY { &part } else { &[] });
         }
-        if length <= LARGEST_BODY { Ok(Bytes::from(body)) } else { Err(too_large()) }
+        if length <= LARGEST_BODY { Ok(body) } else { Err(too_large()) }
     };
     let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "request_timeout", "the body did not arrive in time");
     tokio::time::timeout(SLOWEST_BODY, read).await.map_err(too_slow)?

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::fields::{Fields, read_body};
+use super::fields::{Fields, admit};
 use super::{ApiError, Service, json_response, now};
 use crate::chat::Shape;
 use crate::reply::Reader;
@@ -104,9 +104,8 @@ pub async fn handle<E: Endpoint>(
     State(service): State<Arc<Service>>,
     request: HttpRequest,
 ) -> Result<Response, ApiError> {
-    let place = service.take_places(1);
-    let body = read_body(request).await?;
-    let started = tokio::task::spawn_blocking(move || Replies::<E>::start(service, &body, place?));
+    let (place, body) = admit(&service, request).await?;
+    let started = tokio::task::spawn_blocking(move || Replies::<E>::start(service, &body, place));
     let replies = started.await.map_err(|_| ApiError::stopped())??;
     if replies.streams { Ok(replies.stream()) } else { replies.whole().await }
 }

@@ -7,7 +7,7 @@ use axum::http::{StatusCode, Uri, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::fields::{Fields, read_body};
+use super::fields::{Fields, admit};
 use super::{ApiError, Service, json_response};
 use crate::chat::Prompt;
 
@@ -46,10 +46,9 @@ async fn with_fields(
     request: Request,
     answer: fn(&Service, Fields, &[u8]) -> Result<Value, ApiError>,
 ) -> Result<Response, ApiError> {
-    let place = service.take_places(1);
-    let body = read_body(request).await?;
+    let (place, body) = admit(&service, request).await?;
     let answered = tokio::task::spawn_blocking(move || {
-        let _place = place?;
+        let _place = place;
         answer(&service, Fields::parse(&body)?, &body).map(|document| json_response(&document))
     });
     answered.await.map_err(|_| ApiError::stopped())?
