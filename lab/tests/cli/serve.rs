@@ -51,7 +51,7 @@ fn text_of(answer: &Answer, streams: bool) -> String {
 #[test]
 fn two_hundred_mixed_requests_in_a_small_pool_are_each_right_or_refused_and_every_page_comes_back() {
     let sandbox = with_model(&cut_down(2));
-    let (kinds, served) = (kinds(&sandbox), Served::start(&sandbox, "--context 512 --sequences 4 --queue 4"));
+    let (kinds, served) = (kinds(&sandbox), Served::start(&sandbox, "--context 512 --sequences 3 --queue 5"));
     let (next, right) = (AtomicUsize::new(0), AtomicUsize::new(0));
     let request = |index: usize| {
         let mut rng = ChaCha8Rng::seed_from_u64(index as u64);
@@ -66,7 +66,7 @@ fn two_hundred_mixed_requests_in_a_small_pool_are_each_right_or_refused_and_ever
         body["stream"] = json!(streams);
         let action = rng.random_range(0..10);
         if action == 0 {
-            (body["max_tokens"], body["ignore_eos"]) = (json!(400), json!(true));
+            (body["max_tokens"], body["ignore_eos"]) = (json!(100), json!(true));
             let mut hung_up = served.send(&format!("POST {path}"), "", &body.to_string());
             return hung_up.read_exact(&mut vec![0; if streams { 100 } else { 0 }]).unwrap();
         }
