@@ -64,3 +64,7 @@ pub trait Drafter: Send {
         Ok(())
     }
 }
+
+pub(crate) fn drafter_rings(drafter: &Option<Box<dyn Drafter>>) -> Vec<&Ring> {
+    drafter.as_ref().map(|drafter| drafter.rings()).unwrap_or_default()
+}

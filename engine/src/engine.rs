@@ -8,7 +8,7 @@ use exl3_device::{Device, Options, Target};
 use crate::cache::{Cache, Sequence};
 use crate::context::Tuning;
 use crate::draft::{Draft, Drafting};
-use crate::drafter::Drafter;
+use crate::drafter::{Drafter, drafter_rings};
 use crate::model::Model;
 use crate::observer::Observer;
 use crate::scheduler::Scheduler;
@@ -74,6 +74,7 @@ impl Engine {
             stepper: Stepper::new(device)?,
             drafter: Drafting::load(device, weights, settings)?,
         };
+        trunk.cache.check_store(&drafter_rings(&trunk.drafter))?;
         Ok(Self { trunk, scheduler: Scheduler::default() })
     }
 

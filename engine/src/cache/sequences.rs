@@ -211,6 +211,17 @@ impl Cache {
         self.store.is_some()
     }
 
+    /// Refuses a store in which no snapshot fits, since nothing would ever be reused.
+    pub(crate) fn check_store(&self, others: &[&Ring]) -> Result<()> {
+        let needed = layout(&self.layers, others).1;
+        match self.store.as_ref().map(Buffer::len) {
+            Some(given) if given < needed => Err(Error::Invalid(format!(
+                "one snapshot takes {needed} bytes, and the snapshot memory is {given}: give more, or 0 for no reuse"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn forget_snapshots(&mut self) {
         self.snapshots.clear(&mut self.pages);
     }

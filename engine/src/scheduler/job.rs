@@ -2,6 +2,7 @@
 
 use super::OnUpdate;
 use crate::cache::{Opened, PAGE_TOKENS, Sequence};
+use crate::drafter::drafter_rings;
 use crate::ops::sample::Draw;
 use crate::sampling::draw_from_top;
 use crate::trunk::{Predictions, Trunk};
@@ -44,8 +45,7 @@ impl Job {
         // The last token is always fed, for its logits.
         let reusable = if self.request.prompt_scores.is_some() { 0 } else { self.prompt_length - 1 };
         let room = self.prompt_length.saturating_add(self.request.reserved_tokens).min(trunk.cache.longest_sequence());
-        let rings = trunk.drafter.as_ref().map(|drafter| drafter.rings()).unwrap_or_default();
-        trunk.cache.resume(&self.tokens[..reusable], room, &rings)
+        trunk.cache.resume(&self.tokens[..reusable], room, &drafter_rings(&trunk.drafter))
     }
 
     pub fn remaining(&self) -> usize {
@@ -120,8 +120,7 @@ impl Running {
         let boundary = self.length / PAGE_TOKENS * PAGE_TOKENS;
         if boundary > self.saved && !matches!(self.end, Some(End::Failed(_))) {
             self.saved = boundary;
-            let rings = trunk.drafter.as_ref().map(|drafter| drafter.rings()).unwrap_or_default();
-            trunk.cache.save(self.sequence, &self.job.tokens[..boundary], lasts, &rings)?;
+            trunk.cache.save(self.sequence, &self.job.tokens[..boundary], lasts, &drafter_rings(&trunk.drafter))?;
         }
         Ok(())
     }

@@ -153,6 +153,7 @@ fn a_key_guards_everything_but_health_and_only_an_allowed_page_may_call() {
     sandbox.lab("serve model --host 0.0.0.0").is(1, "give --api-key");
     sandbox.lab("serve model --api-key=").is(1, "not empty");
     sandbox.lab("serve model --allow-origin *").is(1, "is not an origin");
+    sandbox.engine("serve model --port 0 --snapshot-memory 512").is(1, "one snapshot takes");
 
     let served = Served::start(&sandbox, "--context 128 --api-key secret --allow-origin http://localhost:3000");
     let (key, page) = ("Authorization: Bearer secret\r\n", "Origin: http://localhost:3000\r\n");

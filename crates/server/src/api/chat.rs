@@ -30,7 +30,7 @@ impl Chat {
     fn logprobs(&self, service: &Service, scores: &[(u32, Score)]) -> Value {
         let entry = |id: u32, logprob: f32| {
             let token = service.tokenizer.spell(id);
-            let bytes = (!token.contains(char::REPLACEMENT_CHARACTER)).then(|| token.as_bytes());
+            let bytes = (!token.contains(char::REPLACEMENT_CHARACTER)).then_some(token.as_bytes());
             json!({"token": token, "logprob": logprob, "bytes": bytes})
         };
         let with_top = |(id, score): &(u32, Score)| {
