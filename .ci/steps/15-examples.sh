@@ -7,7 +7,7 @@ need_command cmake cmake
 need_command ninja ninja-build
 [[ -e /usr/include/doctest/doctest.h ]] || need_debian doctest-dev
 [[ -x "$CI_TOOLS/venv/bin/pytest" ]] || need_python 'pytest>=8'
-cargo test --workspace --test cli -- --ignored examples:: evidence:: reach:: daily::init daily::reach
+cargo test --workspace --test cli -- --ignored examples:: evidence:: reach:: init::
 
 # Running the kernel as CUDA takes a GPU; compiling it takes only nvcc.
 if command -v nvcc >/dev/null; then

@@ -4,4 +4,4 @@ set -euo pipefail
 source .ci/lib.sh
 
 need_python --no-compile 'triton==3.6.*' numpy 'pytest>=8'
-cargo test --workspace --test cli -- --ignored daily::triton
+cargo test --workspace --test cli -- --ignored triton::

@@ -17,4 +17,4 @@ export EXLLAMAV3="$CI_TOOLS/exllamav3-1.7.4/exllamav3"
 [[ -d "$EXLLAMAV3" ]] || need_python --no-deps --target "${EXLLAMAV3%/*}" exllamav3==1.7.4
 # Last, since the folder holds other programs too.
 PATH="$PATH:$toolkit/bin" CUDACXX="$toolkit/bin/nvcc" cargo test --workspace --test cli -- --ignored \
-  exec_programs:: exec_gates:: daily::cuda
+  exec_programs:: exec_gates:: schemata::

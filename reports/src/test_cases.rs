@@ -17,8 +17,14 @@ fn catches(gate: &GateResult) -> impl Iterator<Item = (&str, Vec<&str>)> {
 pub fn idle(gate: &GateResult) -> Option<String> {
     let idle: Vec<_> = catches(gate).filter(|(_, caught)| caught.is_empty()).map(|(case, _)| case).collect();
     let (all, more) = (count(gate.baseline.test_cases.len(), "test case"), if idle.len() > 5 { ", …" } else { "" });
-    (!idle.is_empty())
-        .then(|| format!("{} of {all} caught nothing: {}{more}", idle.len(), idle[..idle.len().min(5)].join(", ")))
+    let silent = gate.mutants.iter().filter(|it| it.outcome == Outcome::Caught && it.caught_by.is_empty()).count();
+    let doubt = if silent == 0 {
+        String::new()
+    } else {
+        format!(" ({} left no JUnit to tell by)", count(silent, "caught mutant"))
+    };
+    let names = idle[..idle.len().min(5)].join(", ");
+    (!idle.is_empty()).then(|| format!("{} of {all} caught nothing: {names}{more}{doubt}", idle.len()))
 }
 
 /// For the page. A gate is given by its position.

@@ -1,5 +1,6 @@
 //! `lab reach`.
 
+use crate::exec::CACHE;
 use crate::sandbox::{Ran, Sandbox};
 
 const LIBRARY: &str = "\
@@ -31,7 +32,7 @@ fn project() -> Sandbox {
     Sandbox::with(&[("src/k.c", LIBRARY), ("m.c", main), ("lab.toml", MANIFEST)])
 }
 
-pub fn reached(ran: &Ran) -> Vec<String> {
+fn reached(ran: &Ran) -> Vec<String> {
     let line =
         |it: &serde_json::Value| format!("{} {}", it["name"].as_str().unwrap(), it["reached_by"].as_str().unwrap());
     ran.json()["functions"].as_array().unwrap().iter().map(line).collect()
@@ -74,4 +75,22 @@ fn python_functions_are_marked_too() {
     let manifest = "[gates.g]\nrun = 'python3 m.py check'\n[reach]\nfiles = 'm.py'\nproduction = 'python3 m.py serve'";
     let sandbox = Sandbox::with(&[("m.py", SCRIPT), ("lab.toml", manifest)]);
     assert_eq!(reached(sandbox.on_project("reach --json").is(2, "")), ["served production", "checked tests"]);
+}
+
+#[test]
+#[ignore = "needs cmake, ninja and doctest; with nvcc its kernels are CUDA"]
+fn the_example_has_a_forward_pass_and_a_kernel_that_only_tests_run() {
+    let sandbox = Sandbox::with_example("reach");
+    let ran = Ran::from(sandbox.command("reach --json -d project --scratch scratch").env("LAB_CACHE", CACHE));
+    let expected = [
+        "scale production",
+        "activate production",
+        "scale_and_activate tests",
+        "forward production",
+        "forward_fused tests",
+        "is_finite tests",
+        "dump_tensor nothing",
+        "main production",
+    ];
+    assert_eq!(reached(ran.is(2, "")), expected);
 }

@@ -27,6 +27,13 @@ impl Sandbox {
         sandbox
     }
 
+    /// The project is a copy of this folder of `examples`.
+    pub fn with_example(name: &str) -> Self {
+        let (sandbox, example) = (Self::with(&[]), format!("{}/../examples/{name}/.", env!("CARGO_MANIFEST_DIR")));
+        assert!(Command::new("cp").args(["-R", &example]).arg(sandbox.path("project")).status().unwrap().success());
+        sandbox
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -120,6 +127,11 @@ impl Ran {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
     }
+}
+
+/// Those of every gate in a record.
+pub fn mutants(record: &Value) -> impl Iterator<Item = &Value> {
+    record["gates"].as_array().unwrap().iter().flat_map(|gate| gate["mutants"].as_array().unwrap())
 }
 
 pub fn signal(name: &str, to: &Child) {

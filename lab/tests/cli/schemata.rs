@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::sandbox::Sandbox;
+use crate::exec::CACHE;
+use crate::sandbox::{Ran, Sandbox, mutants};
 
 const CODE: &str = "\
 int affine(int a, int b) { return a * 3 + b - (a ^ 6); }
@@ -46,8 +47,9 @@ auto = [{ file = 'k.h' }]
 ";
 
 fn outcomes(record: &Value) -> BTreeMap<String, String> {
-    let mutants = record["gates"].as_array().unwrap().iter().flat_map(|gate| gate["mutants"].as_array().unwrap());
-    mutants.map(|it| (it["name"].as_str().unwrap().to_owned(), it["outcome"].as_str().unwrap().to_owned())).collect()
+    mutants(record)
+        .map(|it| (it["name"].as_str().unwrap().to_owned(), it["outcome"].as_str().unwrap().to_owned()))
+        .collect()
 }
 
 #[test]
@@ -126,4 +128,41 @@ fn code_that_the_build_runs_bears_on_every_gate() {
     );
     let sandbox = Sandbox::with(&[("k.h", CODE), ("g.cpp", generator), ("lab.toml", &manifest)]);
     sandbox.on_project("matrix --auto").is(0, "caught all 6");
+}
+
+/// The simulator stands in for the GPU here, behind the one that screens for it.
+#[test]
+#[ignore = "needs nvcc"]
+fn cuda_mutants_share_one_build_and_one_that_faults_never_reaches_the_gpu() {
+    let program = "#include <cuda_fp16.h>
+        __global__ void copy(half2* to, const half2* from, long far) {
+            const half2 pair = __hadd2(from[threadIdx.x + (far - far)], from[0]);
+            to[threadIdx.x] = pair;
+        }
+        int main() {
+            unsigned host[4] = {0x3c003c00, 0x40003c00, 0, 0}, *on;
+            cudaMalloc(&on, 16), cudaMemcpy(on, host, 16, cudaMemcpyHostToDevice);
+            copy<<<1, 2>>>((half2*)on + 2, (half2*)on, 1l << 40);
+            cudaMemcpy(host, on, 16, cudaMemcpyDeviceToHost), cudaDeviceReset();
+            return host[2] != 0x40004000 || host[3] != 0x42004000;
+        }";
+    let manifest = "build = 'echo >>$SANDBOX/builds; nvcc -D__CUDA_NO_HALF2_OPERATORS__ -D__CUDA_NO_HALF_OPERATORS__ k.cu -o k'\n\
+                    [gates.g]\nrun = './k'\nauto = [{ file = 'k.cu' }]";
+    let sandbox = Sandbox::with(&[("k.cu", program), ("lab.toml", manifest)]);
+    let mut command = sandbox.command("exec --no-checks --");
+    command
+        .arg(env!("CARGO_BIN_EXE_lab"))
+        .args("gate g --mutate auto --device cuda -d project --scratch scratch".split(' '));
+    let ran = Ran::from(command.env("LAB_CACHE", CACHE));
+    let record = sandbox.record("lab.out");
+    let named = |part: &str| mutants(&record).find(|it| it["about"].as_str().unwrap().contains(part)).unwrap();
+    assert_eq!(
+        (&named("stored doubled")["outcome"], &named("stored doubled")["settled_on_cpu"]),
+        (&json!("caught"), &json!(false)),
+        "{ran:?}"
+    );
+    assert_eq!((&named("far + far")["reason"], &named("far + far")["settled_on_cpu"]), (&json!("fault"), &json!(true)));
+    let survivors = mutants(&record).filter(|it| it["outcome"] != "caught").count();
+    // The others are for the baseline, the schemata, and the control at the end.
+    assert_eq!(sandbox.read("builds").len(), 3 + survivors, "{ran:?}");
 }

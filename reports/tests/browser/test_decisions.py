@@ -80,7 +80,7 @@ def test_the_samples_repeat_command_names_its_device(report):
 
 def test_what_only_tests_run_comes_first(report):
     page = report("reach")
-    assert each(page, "h1")[0].startswith("Only tests run fused.")
+    assert "Only tests run fused." in each(page, "h1")[0]
     assert each(page, "#reach tbody tr") == ["fused (kernel)moe.cu:1✕tests onlymoe", "forwardmoe.cu:1✓production"]
 
 

@@ -21,9 +21,12 @@ impl Scheduler<'_> {
     pub(super) fn find_floor<'a>(&self, planned: &Planned<'a>) -> Result<Result<f64, Attempt<'a>>> {
         let (gate, mut steps) = (planned.gates[0], 0);
         let patched = |eps| {
-            planned.mutant.apply(self.executor.source(), eps).map_err(|stale| Ok(Ran::new(Seen::NoMatch, stale.0)))
+            planned
+                .mutant
+                .apply(self.executor.source(), eps)
+                .map_err(|stale| Ok(Box::new(Ran::new(Seen::NoMatch, stale.0))))
         };
-        let found = bisect(|eps| -> Result<bool, Result<Ran>> {
+        let found = bisect(|eps| -> Result<bool, Result<Box<Ran>>> {
             self.progress.doing(&format!("{}: floor, trying {eps:.1e}", gate.name));
             let ran = Search::new(self, planned, &patched(eps)?).glance().map_err(Err)?;
             self.progress.advance(1);
@@ -32,7 +35,7 @@ impl Scheduler<'_> {
                 Seen::Ran(case) if case.status != Status::NotRun => Ok(case.status == Status::Red),
                 // A compiler rounds a small enough error away.
                 Seen::SameCode => Ok(false),
-                _ => Err(Ok(ran)),
+                _ => Err(Ok(ran.into())),
             }
         });
         self.progress.skip(STEPS.saturating_sub(steps));
@@ -45,7 +48,7 @@ impl Scheduler<'_> {
                 }
             }
             Ok((floor, _)) => return Ok(Ok(floor)),
-            Err(ran) => ran?,
+            Err(ran) => *ran?,
         };
         Ok(Err(Attempt { gate, ran, settled_on_cpu: false }))
     }

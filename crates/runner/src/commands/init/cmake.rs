@@ -71,6 +71,10 @@ fn ask(project: &Looked<'_>) -> Result<Vec<FoundGate>> {
     note("Building for up to a minute, to ask the test programs for their cases");
     if shell.ask(BUILD, BUILDING)?.is_some() {
         commands.workspace().copy.save()?;
+    } else {
+        note(
+            "The build failed or takes longer, so the tests that it has not made yet are known by CTest's names alone",
+        );
     }
     let (targets, root) = (targets(&commands.root), &commands.root);
     let listed = shell.ask("cd build && ctest --show-only=json-v1 2>/dev/null", ASKING)?.unwrap_or_default();
@@ -87,7 +91,7 @@ fn ask(project: &Looked<'_>) -> Result<Vec<FoundGate>> {
         match programs().find(is_run) {
             Some(program) => by_program.entry(&program.name).or_default().push(test),
             None => gates.push(FoundGate {
-                sources: project.sources(&["cu"]),
+                sources: sources(project, &Vec::from_iter(targets.values())),
                 ..FoundGate::new(&test.name, &through_ctest(&[&test]))
             }),
         }
@@ -133,11 +137,9 @@ fn gate(program: &Target, tests: &[Test], root: &Path, shell: &mut Shell<'_>) ->
 }
 
 fn through_ctest(tests: &[&Test]) -> String {
-    let names: Vec<_> = tests.iter().map(|test| regex::escape(&test.name).replace("\\-", "-")).collect();
-    format!(
-        "ctest --test-dir build --output-on-failure --output-junit junit.xml -R {}",
-        shell_word(&format!("^({})$", names.join("|")))
-    )
+    let names: Vec<_> = tests.iter().map(|test| regex::escape(&test.name).replace(r"\-", "-")).collect();
+    let pattern = names.join("|").replace('\'', r"'\''");
+    format!("ctest --test-dir build --output-on-failure --output-junit junit.xml -R '^({pattern})$'")
 }
 
 impl Test {
