@@ -1,11 +1,12 @@
-//! A round of drafting against a plain step, on one sequence, through the scheduler.
+//! Drafting against plain decoding, on one sequence, through the scheduler.
 
 use std::ops::ControlFlow;
 use std::time::Instant;
 
 use exl3_checkpoint::random::Random;
 use exl3_checkpoint::{Drafter, Tensor, Weights};
-use exl3_engine::{Engine, Error, Request, Result, Settings, Update};
+use exl3_engine::cache::ROLLBACK_TOKENS;
+use exl3_engine::{Engine, Error, Event, Request, Result, Settings, Update};
 
 use crate::generation::{WARM_UP_STEPS, experts_visited, step_bytes};
 use crate::row::Work;
@@ -20,6 +21,11 @@ fn drafter_bytes(drafter: &Drafter) -> usize {
     let visited = routed * experts_visited(&drafter.config, rows) / drafter.config.n_routed_experts;
     let once = bytes(drafter.tensors()) - routed - drafter.markov_w1.byte_len();
     once + visited + (rows - 1) * bytes(drafter.markov_w2.tensors())
+}
+
+fn prompt(weights: &Weights, tokens: usize) -> Vec<u32> {
+    let mut random = Random::new(3);
+    (0..tokens).map(|_| random.below(weights.config.vocab_size) as u32).collect()
 }
 
 /// Whether the step generated a token.
@@ -45,8 +51,7 @@ impl Bench {
         (settings.context, settings.draft_tokens) = (context + (checked + 3) * rounds, Some(checked));
         let mut engine = Engine::from_weights(&self.device, weights, &settings, |_, _| {})?;
 
-        let mut random = Random::new(3);
-        let prompt = Vec::from_iter((0..context).map(|_| random.below(weights.config.vocab_size) as u32));
+        let prompt = prompt(weights, context);
         let mut request = Request::new(&prompt, settings.context);
         request.ignores_eos = true;
         let ticket = engine.submit(&request)?;
@@ -76,5 +81,34 @@ impl Bench {
             return Err(Error::Invalid(format!("some rounds checked fewer than {checked} tokens")));
         }
         Ok([round, plain])
+    }
+
+    /// The mean time of a token in a request of `tokens`: by the default rule, and then with no drafter. With random
+    /// weights, that is what drafting costs on text that it cannot predict.
+    pub fn default_rule(&self, weights: &Weights, context: usize, tokens: usize) -> Result<[Row; 2]> {
+        let mut settings = Settings::default();
+        settings.context = context + tokens + ROLLBACK_TOKENS;
+        let mut engine = Engine::from_weights(&self.device, weights, &settings, |_, _| {})?;
+        let prompt = prompt(weights, context);
+        let mut request = Request::new(&prompt, tokens);
+        request.ignores_eos = true;
+
+        let time = |engine: &mut Engine, kind| {
+            let mut seconds = 0.0;
+            // The first request compiles the kernels and captures the graphs.
+            for _ in 0..2 {
+                let mut first_token = None;
+                engine.generate(&[request], |event| {
+                    first_token = first_token.or(matches!(event, Event::Token { .. }).then(Instant::now));
+                    ControlFlow::Continue(())
+                })?;
+                seconds = first_token.map_or(0.0, |since| since.elapsed().as_secs_f64()) / (tokens - 1) as f64;
+            }
+            let (name, bytes) = (format!("{kind}, 1 × {context} tokens"), step_bytes(engine, 1, 1, context));
+            Ok::<_, Error>(self.row(Work { kind, name, rows: 1, context: Some(context), bytes }, seconds, Vec::new()))
+        };
+        let auto = time(&mut engine, "draft auto")?;
+        engine.set_drafter(None);
+        Ok([auto, time(&mut engine, "draft off")?])
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Row {
-    /// linear, moe, prefill, decode, round, plain or turn.
+    /// linear, moe, prefill, decode, round, plain, draft auto, draft off or turn.
     pub work: &'static str,
     /// What was run, in words.
     pub name: String,

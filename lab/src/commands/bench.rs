@@ -210,6 +210,9 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
             timed.into_iter().for_each(&mut report);
             show(&summary);
         }
+        // The shorter the context, the more a draft weighs against a step.
+        let context = subject.contexts().iter().fold(4096, |least, &context| least.min(context as usize));
+        bench.default_rule(&weights, context, if subject.is_gpu { 256 } else { 2 })?.into_iter().for_each(&mut report);
     }
     if subject.args.work.contains(&Work::Turn) {
         let drafting = || random().weights(&subject.config(32).with_drafter(), &subject.formats());

@@ -48,7 +48,7 @@ fn bench_times_a_round_of_six_rows_against_a_plain_step() {
     let rows = printed["rows"].as_array().unwrap();
     assert_eq!(
         json!(Vec::from_iter(rows.iter().map(|row| [&row["work"], &row["rows"]]))),
-        json!([["round", 6], ["plain", 1]])
+        json!([["round", 6], ["plain", 1], ["draft auto", 1], ["draft off", 1]])
     );
     assert!(rows[0]["bytes"].as_u64() > rows[1]["bytes"].as_u64());
 }

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, mpsc};
 
 use exl3_checkpoint::random::{Format, Formats, Random};
 use exl3_checkpoint::{Config, Dtype, Weights};
-use exl3_engine::cache::{PAGE_TOKENS, Ring};
+use exl3_engine::cache::{PAGE_TOKENS, ROLLBACK_TOKENS, Ring};
 use exl3_engine::context::Context;
 use exl3_engine::draft::Proposal;
 use exl3_engine::draft::dspark::Dspark;
@@ -21,32 +21,31 @@ use exl3_record::Reason;
 use super::super::{SEQUENCES, formats, generate, small_config, tokens};
 use super::{Texts, load, with_drafter};
 use crate::harness::values::stacked;
-use crate::harness::{Case, Exam, Result, require};
+use crate::harness::{Case, Exam, Expected, Result, require};
 use crate::operations::gemm::MCG_3;
 
 const BLOCK: usize = 5;
 
 pub fn cases() -> Vec<Case> {
     vec![
-        Case::new("from-the-first-token", |exam| batch(exam, weights(exam, MCG_3), &[(1, 7)])),
-        // The first request ends early, and the others then have new places in the batch.
-        Case::new("batch-past-the-window", |exam| batch(exam, weights(exam, MCG_3), &[(3, 2), (28, 8), (5, 4)])),
-        Case::new("taps-past-fp16", |exam| batch(exam, with_large_embeddings(exam), &[(4, 3)])),
-        Case::new("mxfp4-experts", |exam| batch(exam, weights(exam, Format::Mxfp4), &[(4, 3)])),
+        Case::new("three-layers", |exam| alone(exam, weights(exam, 3, 30, MCG_3))),
+        Case::new("taps-past-fp16", |exam| alone(exam, with_large_embeddings(exam))),
+        Case::new("mxfp4-experts", |exam| alone(exam, weights(exam, 1, 30, Format::Mxfp4))),
+        Case::new("batch-past-the-window", batch),
         Case::new("reused-prefix", reused_prefix),
     ]
 }
 
 /// Every token takes every expert and no layer has an indexer, so that no choice can be near a tie.
-fn weights(exam: &Exam, experts: Format) -> Weights {
-    let trunk = Config { n_routed_experts: 2, ..small_config().with_layers(&[0, 0, 0]) };
+fn weights(exam: &Exam, layers: usize, sliding_window: usize, experts: Format) -> Weights {
+    let trunk = Config { n_routed_experts: 2, sliding_window, ..small_config().with_layers(&vec![0; layers]) };
     let (config, mut random) = (with_drafter(trunk), Random::new(exam.seed));
     let drafter = config.dspark.as_ref().map(|it| random.drafter(&config, it, &Formats { experts, ..formats(MCG_3) }));
     Weights { drafter, ..random.weights(&config, &formats(MCG_3)) }
 }
 
 fn with_large_embeddings(exam: &Exam) -> Weights {
-    let weights = weights(exam, MCG_3);
+    let weights = weights(exam, 1, 30, MCG_3);
     let embed = Random::new(exam.seed).floats("embed.weight", Dtype::Bf16, weights.embed.shape(), 0.0, 1e6);
     Weights { embed, ..weights }
 }
@@ -71,8 +70,11 @@ impl Drafter for Watched {
     ) -> exl3_engine::Result<Vec<Vec<u32>>> {
         let proposals = self.dspark.propose(stepper, model, &Vec::from_iter(sequences))?;
         self.passes.send(sequences.iter().map(|it| it.tokens.to_vec()).zip(proposals).collect()).ok();
-        // The most that can be rolled back, now and then.
-        let script = |tokens: &[u32]| self.texts.drafts(tokens, [8, 3][tokens.len() % 2], tokens.len() % 2 * 2);
+        let script = |tokens: &[u32]| match tokens.len() {
+            8 => self.texts.drafts(tokens, ROLLBACK_TOKENS, 0),
+            9 => self.texts.drafts(tokens, 3, 2),
+            _ => Vec::new(),
+        };
         Ok(sequences.iter().map(|sequence| script(sequence.tokens)).collect())
     }
 
@@ -108,10 +110,21 @@ fn observe(engine: &mut Engine) -> mpsc::Receiver<(Stage, Rows)> {
     shown
 }
 
-/// One request for each (prompt's length, tokens to generate).
-fn batch(exam: &mut Exam, weights: Weights, lengths: &[(usize, usize)]) -> Result<()> {
-    let prompts = Vec::from_iter(lengths.iter().map(|&(length, _)| tokens(exam, &weights.config, length)));
-    let requests = Vec::from_iter(prompts.iter().zip(lengths).map(|(ids, &(_, steps))| Request::new(ids, steps)));
+/// Two blocks, the first with a single context row.
+fn alone(exam: &mut Exam, weights: Weights) -> Result<()> {
+    let (mut engine, prompt) = (load(exam, &weights, |_| {})?, tokens(exam, &weights.config, 1));
+    let no_texts = Texts::of(&engine, &[], &[]);
+    let (passes, shown) = (watch(exam, &mut engine, &weights, &no_texts)?, observe(&mut engine));
+    generate(&mut engine, &[Request::new(&prompt, 3)], |_| {})?;
+    compare(exam, &weights, &Vec::from_iter(passes.try_iter()), shown.try_iter().collect())
+}
+
+/// The first request ends early, and the other then has a new place in the batch. That one rolls back as far as can be,
+/// has two drafts accepted, and drafts once more.
+fn batch(exam: &mut Exam) -> Result<()> {
+    let weights = weights(exam, 1, 6, MCG_3);
+    let prompts = [2, 7].map(|length| tokens(exam, &weights.config, length));
+    let requests = [Request::new(&prompts[0], 2), Request::new(&prompts[1], 6)];
     let mut engine = load(exam, &weights, |_| {})?;
     let plain = generate(&mut engine, &requests, |_| {})?;
     let texts = Texts::of(&engine, &requests, &plain);
@@ -134,13 +147,13 @@ fn batch(exam: &mut Exam, weights: Weights, lengths: &[(usize, usize)]) -> Resul
 
 /// Most of the block's context rows come from a snapshot, after another sequence has overwritten them in the rings.
 fn reused_prefix(exam: &mut Exam) -> Result<()> {
-    let weights = weights(exam, MCG_3);
+    let weights = weights(exam, 1, 30, MCG_3);
     let mut engine = load(exam, &weights, |settings| settings.snapshot_bytes = 1 << 20)?;
     let no_texts = Texts::of(&engine, &[], &[]);
     let (passes, shown) = (watch(exam, &mut engine, &weights, &no_texts)?, observe(&mut engine));
     let (prompt, other) = (tokens(exam, &weights.config, PAGE_TOKENS + 1), tokens(exam, &weights.config, 40));
     let mut reused = Vec::new();
-    for request in [Request::new(&prompt, 1), Request::new(&other, 1), Request::new(&prompt, 3)] {
+    for request in [Request::new(&prompt, 1), Request::new(&other, 1), Request::new(&prompt, 2)] {
         reused.push(generate(&mut engine, &[request], |_| {})?[0].cached_tokens);
     }
     exam.same("reused tokens", &reused, &[0, 0, PAGE_TOKENS])?;
@@ -157,26 +170,34 @@ fn compare(exam: &mut Exam, weights: &Weights, passes: &[Vec<Drafted>], shown: V
         let blocks = Vec::from_iter(padded.map(|((_, rows), pass)| rows.select(0..BLOCK * pass.len())));
         stacked(blocks[0].width(), blocks)
     };
-    let confidence = stacked(1, drafted.iter().map(|(_, proposal)| Rows::widen(1, &proposal.confidence)));
-    let actual = [of_stage(Stage::BlockSums), of_stage(Stage::BaseLogits), confidence];
-
-    let chains = Vec::from_iter(drafted.iter().map(|(tokens, proposal)| (tokens, &proposal.tokens)));
-    let expected = exam.expect_all(&format!("{chains:?}"), |rounding| {
-        let blocks = Vec::from_iter(drafted.iter().map(|drafted| oracle(weights, drafted, rounding)));
-        (0..actual.len()).map(|part| stacked(actual[part].width(), blocks.iter().map(|it| it[part].clone()))).collect()
+    let actual = drafter::Block { z: of_stage(Stage::BlockSums), base_logits: of_stage(Stage::BaseLogits) };
+    let expected = exam.expect_all(&format!("{:?}", Vec::from_iter(drafted.iter().map(|it| &it.0))), |rounding| {
+        let blocks = drafted.iter().map(|(tokens, _)| oracle(weights, tokens, rounding));
+        let (z, base_logits): (Vec<_>, Vec<_>) = blocks.map(|block| (block.z, block.base_logits)).unzip();
+        vec![stacked(actual.z.width(), z), stacked(actual.base_logits.width(), base_logits)]
     });
-    for ((label, actual), expected) in ["z", "base logits", "confidence"].into_iter().zip(&actual).zip(&expected) {
-        exam.compare(label, actual, expected);
+    exam.compare("z", &actual.z, &expected[0]);
+    exam.compare("base logits", &actual.base_logits, &expected[1]);
+
+    // From the engine's own z and chain: a few confidences are too few to derive a tolerance from.
+    for (index, (tokens, proposal)) in drafted.into_iter().enumerate() {
+        let own = |rows: &Rows| rows.select(BLOCK * index..BLOCK * (index + 1));
+        let (block, anchor) =
+            (drafter::Block { z: own(&actual.z), base_logits: own(&actual.base_logits) }, tokens[tokens.len() - 1]);
+        let chain =
+            |it| drafter::propose(drafter_of(weights), &block, anchor, it, |row, _| proposal.tokens[row]).confidence;
+        exam.compare(
+            &format!("confidence of block {index}"),
+            &Rows::widen(1, &proposal.confidence),
+            &Expected::new(chain),
+        );
     }
     Ok(())
 }
 
-/// z, the base logits, and the confidence in the engine's own chain.
-fn oracle(weights: &Weights, (tokens, proposal): &Drafted, rounding: Rounding) -> [Rows; 3] {
+fn oracle(weights: &Weights, tokens: &[u32], rounding: Rounding) -> drafter::Block {
     let (drafter, position) = (drafter_of(weights), tokens.len() - 1);
     let taps = drafter::taps(weights, drafter, &tokens[..position], rounding, &mut ());
     let context = drafter::context_rows(drafter, &drafter::features(drafter, &taps, rounding), 0, rounding);
-    let block = drafter::block(weights, drafter, &context, (tokens[position], position), rounding, &mut ());
-    let chain = drafter::propose(drafter, &block, tokens[position], rounding, |row, _| proposal.tokens[row]);
-    [block.z, block.base_logits, chain.confidence]
+    drafter::block(weights, drafter, &context, (tokens[position], position), rounding, &mut ())
 }

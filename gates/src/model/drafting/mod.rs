@@ -7,6 +7,8 @@ mod kernels;
 pub mod production;
 pub mod speculation;
 
+use std::collections::BTreeSet;
+
 use exl3_checkpoint::{Config, Dspark, Weights};
 use exl3_engine::{Draft, Engine, Output, Request, Settings};
 
@@ -24,7 +26,7 @@ pub const DRAFTER: Gate = Gate {
 
 /// Two stages, which tap the first layer and the last.
 fn with_drafter(trunk: Config) -> Config {
-    let target_layer_ids = vec![0, trunk.num_hidden_layers - 1];
+    let target_layer_ids = Vec::from_iter(BTreeSet::from([0, trunk.num_hidden_layers - 1]));
     Config {
         dspark: Some(Dspark { target_layer_ids, markov_rank: 16, stages: 2, ..Dspark::published(&trunk) }),
         ..trunk

@@ -28,17 +28,19 @@ pub const GATE: Gate = Gate {
 const CHECKED: usize = 5;
 
 fn cases(_: &Setup) -> Result<Vec<Case>> {
-    let mut cases = vec![
-        Case::new("every-count-at-every-position", every_count),
-        Case::new("sampled-with-varying-lengths", sampled),
+    Ok(vec![
         Case::new("n-grams", |exam| unscripted(exam, few_tokens(exam), Draft::Ngram, 3)),
         Case::new("dspark", |exam| unscripted(exam, few_tokens(exam), Draft::Auto, 3)),
         Case::new("drafter-gives-nan", drafter_gives_nan),
-    ];
-    let pair =
-        |first| Case::new(format!("across-a-page-{first}-and-{}", CHECKED - first), move |it| across_a_page(it, first));
-    cases.extend((0..=CHECKED / 2).map(pair));
-    Ok(cases)
+        Case::new("sampled-with-varying-lengths", sampled),
+        Case::new("every-count-at-every-position", every_count),
+        Case::new("every-count-across-a-page", across_a_page),
+    ])
+}
+
+/// Each layer has a window, so these two have every kind of state.
+fn config() -> Config {
+    small_config().with_layers(&[4, 128])
 }
 
 /// `plan(request, position of the anchor)` gives the tokens to check and to accept.
@@ -92,7 +94,7 @@ fn scripted(
     requests: &[Request],
     plan: impl FnMut(usize, usize) -> (usize, usize) + Send + 'static,
 ) -> Result<Vec<[usize; 3]>> {
-    let mut engine = load(exam, &generated(exam, &small_config()), |_| {})?;
+    let mut engine = load(exam, &generated(exam, &config()), |_| {})?;
     let plain = generate(&mut engine, requests, |_| {})?;
     let texts = Texts::of(&engine, requests, &plain);
     engine.set_drafter(Some(Box::new(Scripted { texts, plan })));
@@ -107,25 +109,31 @@ fn every_count(exam: &mut Exam) -> Result<()> {
         let next = missing.iter().copied().rfind(|&(place, _)| place == position % 4);
         (CHECKED, next.and_then(|next| missing.take(&next)).map_or(0, |(_, accepted)| accepted))
     };
-    let prompts = [18, 3].map(|length| tokens(exam, &small_config(), length));
+    let prompts = [18, 3].map(|length| tokens(exam, &config(), length));
     let rounds = scripted(exam, &requests(&prompts, 50), plan)?;
     let reached = BTreeSet::from_iter(rounds.iter().map(|&[position, _, accepted]| (position % 4, accepted)));
     exam.same("positions mod 4 and counts accepted", &Vec::from_iter(reached), &Vec::from_iter(every))
 }
 
 /// The first round of each sequence completes two entries of ratio 4 or one, an entry of ratio 128, and a page.
-fn across_a_page(exam: &mut Exam, first: usize) -> Result<()> {
-    let (starts, counts) = ([PAGE_TOKENS - 5, PAGE_TOKENS - 2], [first, CHECKED - first]);
-    let prompts = starts.map(|length| tokens(exam, &small_config(), length));
-    let plan = move |request: usize, position| (CHECKED, if position == starts[request] { counts[request] } else { 1 });
-    let rounds = scripted(exam, &requests(&prompts, 9), plan)?;
-    let missed = (0..2).find(|&it| !rounds.contains(&[starts[it], CHECKED, counts[it]]));
-    exam.same("first rounds that differ from the script", missed.as_slice(), &[])
+fn across_a_page(exam: &mut Exam) -> Result<()> {
+    let starts = [PAGE_TOKENS - 5, PAGE_TOKENS - 2];
+    let prompts = starts.map(|length| tokens(exam, &config(), length));
+    let (mut engine, requests) = (load(exam, &generated(exam, &config()), |_| {})?, requests(&prompts, 8));
+    let plain = generate(&mut engine, &requests, |_| {})?;
+    for counts in [[0, 5], [3, 2], [4, 1]] {
+        let plan = move |request: usize, at| (CHECKED, if at == starts[request] { counts[request] } else { 2 });
+        engine.set_drafter(Some(Box::new(Scripted { texts: Texts::of(&engine, &requests, &plain), plan })));
+        let rounds = same_as(exam, &mut engine, &requests, &plain)?;
+        let missed = (0..2).find(|&it| !rounds.contains(&[starts[it], CHECKED, counts[it]]));
+        exam.same("first rounds that differ from the script", missed.as_slice(), &[])?;
+    }
+    Ok(())
 }
 
 /// Every row must draw with its own position's noise, on the device and on the host, and lengths up to the longest.
 fn sampled(exam: &mut Exam) -> Result<()> {
-    let prompts = [6, 21].map(|length| tokens(exam, &small_config(), length));
+    let prompts = [6, 21].map(|length| tokens(exam, &config(), length));
     let mut requests = requests(&prompts, 20);
     requests.iter_mut().for_each(|request| request.sampling = Sampling::Seeded { temperature: 1.5, seed: exam.seed });
     requests[1].top_k = 40;
@@ -155,5 +163,5 @@ fn unscripted(exam: &mut Exam, weights: Weights, draft: Draft, checked: usize) -
 
 /// So few tokens that a short prompt can hold them all.
 fn few_tokens(exam: &Exam) -> Weights {
-    generated(exam, &with_drafter(Config { vocab_size: 8, ..small_config() }))
+    generated(exam, &with_drafter(Config { vocab_size: 8, ..config() }))
 }
