@@ -28,8 +28,6 @@ enum Backing {
         length: u64,
         map: OnceLock<Mmap>,
     },
-    /// Random bits that a device is to make from this seed.
-    Noise(u64),
 }
 
 impl TensorFile {
@@ -39,10 +37,6 @@ impl TensorFile {
 
     pub(crate) fn memory(label: &str, bytes: impl Into<Cow<'static, [u8]>>) -> Arc<Self> {
         Arc::new(Self { path: label.into(), backing: Backing::Memory(bytes.into()) })
-    }
-
-    pub(crate) fn noise(seed: u64) -> Arc<Self> {
-        Arc::new(Self { path: "(noise)".into(), backing: Backing::Noise(seed) })
     }
 
     fn map(&self) -> Result<(), Problem> {
@@ -77,7 +71,6 @@ impl TensorFile {
         match &self.backing {
             Backing::Memory(bytes) => bytes,
             Backing::File { map, .. } => map.get().expect("a file is mapped before its tensors are handed out"),
-            Backing::Noise(_) => panic!("noise has no bytes on the host"),
         }
     }
 }
@@ -151,11 +144,6 @@ impl Tensor {
 
     pub fn byte_len(&self) -> usize {
         self.range.len()
-    }
-
-    /// The seed of a tensor that has no bytes, and stands for random ones that a device makes.
-    pub fn noise_seed(&self) -> Option<u64> {
-        if let Backing::Noise(seed) = self.source.backing { Some(seed) } else { None }
     }
 
     /// The stored bytes, at any alignment.

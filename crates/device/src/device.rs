@@ -2,9 +2,7 @@
 
 use crate::backend::{Backend, Call};
 use crate::stream::{Profile, Stream};
-use crate::{
-    Buffer, Error, Info, Kernel, Kind, Launch, LogEntry, Memory, Options, Result, Source, Target, cpu, cuda, noise,
-};
+use crate::{Buffer, Error, Info, Kernel, Kind, Launch, LogEntry, Memory, Options, Result, Source, Target, cpu, cuda};
 use bytemuck::Pod;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -32,7 +30,7 @@ impl Device {
             // The host grants any amount and kills the process later, so the limit has to be ours.
             options.memory_limit.get_or_insert(cpu::host_memory().1);
         }
-        let stream = Mutex::new(Stream::new(backend, noise::added_to(&source), options.clone()));
+        let stream = Mutex::new(Stream::new(backend, source, options.clone()));
         Ok(Self(Arc::new(Shared { info, options, stream })))
     }
 

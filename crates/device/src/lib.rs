@@ -17,7 +17,6 @@ mod device;
 mod doctor;
 mod error;
 mod kernel;
-mod noise;
 mod options;
 mod source;
 mod stream;

@@ -93,16 +93,8 @@ pub(crate) fn evict_files<'a>(device: &Device, uploaded: impl IntoIterator<Item 
 fn upload_words(matrices: &[Stored], words: &Buffer<u32>) -> Result<Vec<pack::Exponents>> {
     let (mut exponents, mut staging, mut sent) = (Vec::new(), Vec::new(), 0);
     let largest = matrices.iter().map(Stored::words).max().unwrap_or(1);
-    let alike = matrices.chunk_by(|a, b| a.noise_seed().is_some() == b.noise_seed().is_some());
-    for batch in alike.flat_map(|run| run.chunks((STAGING_WORDS / largest).max(1))) {
+    for batch in matrices.chunks((STAGING_WORDS / largest).max(1)) {
         let length: usize = batch.iter().map(Stored::words).sum();
-        // Any bits are a trellis, in any order.
-        if let Some(seed) = batch[0].noise_seed() {
-            words.fill_noise(sent..sent + length, seed)?;
-            exponents.extend(batch.iter().map(|_| pack::Exponents::NONE));
-            sent += length;
-            continue;
-        }
         staging.resize(length, 0);
         let mut rest = &mut staging[..];
         let parts: Vec<_> = batch.iter().filter_map(|stored| rest.split_off_mut(..stored.words())).collect();

@@ -66,10 +66,6 @@ impl<'a> Stored<'a> {
         Format::of(self.first())
     }
 
-    pub fn noise_seed(&self) -> Option<u64> {
-        exl3(self.first())?.trellis.noise_seed()
-    }
-
     pub fn width(&self, axis: Axis) -> usize {
         width(self.first(), axis) * if axis == self.along { self.slices.len() } else { 1 }
     }

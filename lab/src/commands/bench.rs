@@ -80,7 +80,7 @@ enum Codebook {
 }
 
 fn random() -> Random {
-    Random::new(1).with_noise_trellises()
+    Random::new(1)
 }
 
 /// What is timed: the arguments, with the defaults that depend on the device.

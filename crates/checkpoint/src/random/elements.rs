@@ -55,9 +55,6 @@ impl Random {
     pub(super) fn tensor(&mut self, name: &str, elements: Elements, shape: &[usize], pooled: bool) -> Tensor {
         let dtype = elements.dtype();
         let length = dtype.bytes_for(shape.iter().product()).expect("the shape fits in memory");
-        if self.trellises_are_noise && elements == Elements::Trellis {
-            return Tensor::view(name, dtype, shape, TensorFile::noise(self.bits()), 0..length);
-        }
         if !pooled {
             return Tensor::new(name, dtype, shape, self.bytes(elements, length));
         }

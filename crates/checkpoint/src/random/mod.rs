@@ -76,7 +76,6 @@ pub struct Random {
     pools: BTreeMap<Elements, Arc<TensorFile>>,
     views: usize,
     ranks_share_scales: bool,
-    trellises_are_noise: bool,
 }
 
 /// Matrices of this many weights or more are pooled, and their scales with them.
@@ -84,23 +83,12 @@ const POOLED_WEIGHTS: usize = 1 << 20;
 
 impl Random {
     pub fn new(seed: u64) -> Self {
-        Self {
-            rng: SplitMix64::seed_from_u64(seed),
-            pools: BTreeMap::new(),
-            views: 0,
-            ranks_share_scales: true,
-            trellises_are_noise: false,
-        }
+        Self { rng: SplitMix64::seed_from_u64(seed), pools: BTreeMap::new(), views: 0, ranks_share_scales: true }
     }
 
     /// Gives each rank of a sliced expert its own unsliced scales. Published checkpoints have them equal.
     pub fn with_differing_ranks(self) -> Self {
         Self { ranks_share_scales: false, ..self }
-    }
-
-    /// Leaves each trellis for a device to make. The oracle cannot read such weights.
-    pub fn with_noise_trellises(self) -> Self {
-        Self { trellises_are_noise: true, ..self }
     }
 
     pub fn bits(&mut self) -> u64 {

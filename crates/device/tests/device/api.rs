@@ -36,22 +36,6 @@ fn buffers_are_aligned_poisoned_and_bounded() {
 }
 
 #[test]
-fn noise_fills_just_its_range_with_even_bits_that_follow_the_seed() {
-    let device = open(KERNELS, Options::default());
-    let noise = |seed| {
-        let buffer = device.zeros::<u32>(20_002).unwrap();
-        buffer.fill_noise(1..20_001, seed).unwrap();
-        buffer.read().unwrap()
-    };
-    let words = noise(1);
-    assert_eq!([words[0], words[20_001]], [0, 0]);
-    for bit in 0..32 {
-        assert!((9_600..10_400).contains(&words.iter().filter(|&word| word >> bit & 1 == 1).count()), "bit {bit}");
-    }
-    assert!(words == noise(1) && words != noise(2));
-}
-
-#[test]
 fn memory_is_counted_and_running_out_is_an_error() {
     let device = open(KERNELS, Options { memory_limit: Some(1000), ..Options::default() });
     let held = device.alloc::<u32>(200).unwrap();
