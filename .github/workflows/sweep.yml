@@ -1,4 +1,4 @@
-# Every automatic mutant of the built-in kernels, on the cpu device. See docs/automatic-mutants.md.
+# Every automatic mutant of the built-in kernels, on the cpu device. See docs/gates.md.
 name: sweep
 
 on:

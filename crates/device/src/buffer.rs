@@ -138,7 +138,7 @@ impl<T: Pod> Buffer<T> {
         Ok(())
     }
 
-    pub(crate) fn span(&self, range: Range<usize>) -> Result<(u64, usize)> {
+    fn span(&self, range: Range<usize>) -> Result<(u64, usize)> {
         if range.start > range.end || range.end > self.len {
             return Err(Error::Invalid(format!("elements {range:?} are not within a buffer of {}", self.len)));
         }

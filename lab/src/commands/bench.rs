@@ -79,10 +79,6 @@ enum Codebook {
     ThreeInst,
 }
 
-fn random() -> Random {
-    Random::new(1)
-}
-
 /// What is timed: the arguments, with the defaults that depend on the device.
 struct Subject {
     args: Args,
@@ -136,7 +132,7 @@ impl Subject {
         if let Some(weights) = &self.checkpoint {
             return weights.layers.iter().rev().take(MOE_LAYERS).map(|layer| layer.ffn.clone()).collect();
         }
-        let (config, mut random) = (self.config(216), random());
+        let (config, mut random) = (self.config(216), Random::new(1));
         let layers = (0..config.num_hidden_layers).rev().take(MOE_LAYERS);
         layers.map(|layer| random.moe(&config, layer, &self.formats())).collect()
     }
@@ -151,7 +147,7 @@ impl Subject {
         match &self.checkpoint {
             _ if !self.wants(Work::Round) => None,
             Some(weights) => (weights.drafter.is_some() || !self.args.work.is_empty()).then(|| weights.clone()),
-            None => Some(random().weights(&self.config(32).with_drafter(), &self.formats())),
+            None => Some(Random::new(1).weights(&self.config(32).with_drafter(), &self.formats())),
         }
     }
 
@@ -183,7 +179,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     };
 
     for (inputs, outputs, bits) in subject.linear_shapes().into_iter().filter(|_| subject.wants(Work::Linear)) {
-        let layer = random().linear("layer", inputs, outputs, Format::Exl3 { bits, marker: subject.marker() });
+        let layer = Random::new(1).linear("layer", inputs, outputs, Format::Exl3 { bits, marker: subject.marker() });
         let name = format!("linear {inputs} → {outputs}, {bits} bits");
         bench.linear(&name, &layer, subject.row_counts())?.into_iter().for_each(&mut report);
     }
@@ -193,7 +189,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let generations = subject.generations();
     if !generations.is_empty() {
         let weights = subject.checkpoint.clone();
-        let weights = weights.unwrap_or_else(|| random().weights(&subject.config(32), &subject.formats()));
+        let weights = weights.unwrap_or_else(|| Random::new(1).weights(&subject.config(32), &subject.formats()));
         bench.generation(
             &weights,
             subject.args.chunk,
