@@ -211,7 +211,7 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
         bench.default_rule(&weights, context, if subject.is_gpu { 256 } else { 2 })?.into_iter().for_each(&mut report);
     }
     if subject.args.work.contains(&Work::Turn) {
-        let drafting = || random().weights(&subject.config(32).with_drafter(), &subject.formats());
+        let drafting = || Random::new(1).weights(&subject.config(32).with_drafter(), &subject.formats());
         let weights = subject.checkpoint.clone().unwrap_or_else(drafting);
         for &context in subject.contexts() {
             report(bench.second_turn(&weights, subject.args.chunk, context as usize)?);
