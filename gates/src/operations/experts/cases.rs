@@ -60,7 +60,7 @@ fn few_rows() -> Vec<Scenario> {
 
 /// Those that `moe-arms` leaves out: they would compile the largest tile again, or do not tell the arms apart.
 pub(super) fn one_gate_only() -> Vec<Scenario> {
-    let first_and_last_of_1024 = [&[1][..], &[0; 1022], &[1]].concat();
+    let first_and_last_of_1024 = [&[2][..], &[0; 1022], &[2]].concat();
     let exl3 = |bits, marker| Format::Exl3 { bits, marker };
     vec![
         Scenario {
@@ -77,7 +77,7 @@ pub(super) fn one_gate_only() -> Vec<Scenario> {
         // With the other padded cases, these end at each place in a lane's four columns.
         Scenario { intermediate: 137, splitting: SPLIT, ..Scenario::new("137-wide", &[2, 1], 1, Resident) },
         Scenario { intermediate: 140, splitting: SPLIT, ..Scenario::new("140-wide", &[2, 1], 1, Resident) },
-        // One more than the planning block has threads.
+        // One more than the planning block has threads. One token would get no plan.
         Scenario { shared: Some((128, MCG_3)), ..Scenario::new("1025-units", &first_and_last_of_1024, 2, Resident) },
     ]
 }
