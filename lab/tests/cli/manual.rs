@@ -39,7 +39,7 @@ fn every_link_leads_to_a_file_and_a_heading() {
     };
     let mut broken = Vec::new();
     for (file, page) in pages() {
-        let prose = Regex::new("(?s)```.*?```").unwrap().replace_all(&page, "");
+        let prose = String::from_iter(page.split("```").step_by(2));
         for link in found(r"\]\(([^):]+)\)", &prose) {
             let (path, fragment) = link.split_once('#').unwrap_or((link, ""));
             let target = if path.is_empty() { file.clone() } else { file.with_file_name(path) };
