@@ -97,7 +97,8 @@ fn only_what_does_not_compile_is_dropped_whether_or_not_the_log_says_where() {
     let (file, function) = (InnerPath::new("src/k.cu").unwrap(), 1..=200);
     let lines: Vec<_> = (1..=200).map(|line| line..=line).collect();
     let inserted: Vec<_> = lines.iter().map(|line| Inserted { file: &file, lines: [line, &function] }).collect();
-    let logs: [(fn(usize) -> String, usize); 3] = [
+    type LogOfFailure = fn(usize) -> String;
+    let logs: [(LogOfFailure, usize); 3] = [
         (|line| format!("../src/k.cu:3:1: warning: unused\n../src/k.cu:{line}:9: error: conversion from int"), 3),
         (|line| format!("/a/src/k.cu(900): error: not constant\n note: (declared at line {line})"), 3),
         (|_| "make: failed".to_owned(), 19),

@@ -76,7 +76,12 @@ fn mutants_behind_switches_have_the_outcomes_of_their_own_builds_and_can_be_resu
     assert_eq!(outcomes(&sandbox.lab(&alone).json()), outcomes(&record));
     assert!(outcomes(&record).contains(&true) && outcomes(&record).contains(&false));
     let resumed = sandbox.lab(&format!("{words} --resume"));
-    assert_eq!(resumed.is(swept.exit, "10 of 10 results still hold").json()["score"], record["score"]);
+    // One that only a GPU compiles has no result here.
+    let results = mutants(&record).iter().filter(|it| it["left_out"].is_null()).count();
+    assert_eq!(
+        resumed.is(swept.exit, &format!("{results} of {results} results still hold")).json()["score"],
+        record["score"]
+    );
 }
 
 #[test]
