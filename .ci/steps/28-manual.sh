@@ -3,4 +3,5 @@
 set -euo pipefail
 source .ci/lib.sh
 
+need_command jq jq
 cargo test --workspace --test cli -- --ignored manual::
