@@ -31,6 +31,10 @@ pub fn cases() -> Vec<Case> {
         Case::new("three-layers", |exam| alone(exam, weights(exam, 3, 30, MCG_3))),
         Case::new("taps-past-fp16", |exam| alone(exam, with_large_embeddings(exam))),
         Case::new("mxfp4-experts", |exam| alone(exam, weights(exam, 1, 30, Format::Mxfp4))),
+        Case::new("384-wide", |exam| {
+            let trunk = Config { n_routed_experts: 2, hidden_size: 384, ..small_config().with_layers(&[0]) };
+            alone(exam, weights_of(exam, trunk, MCG_3))
+        }),
         Case::new("batch-past-the-window", batch),
         Case::new("reused-prefix", reused_prefix),
     ]
@@ -39,6 +43,10 @@ pub fn cases() -> Vec<Case> {
 /// Every token takes every expert and no layer has an indexer, so that no choice can be near a tie.
 fn weights(exam: &Exam, layers: usize, sliding_window: usize, experts: Format) -> Weights {
     let trunk = Config { n_routed_experts: 2, sliding_window, ..small_config().with_layers(&vec![0; layers]) };
+    weights_of(exam, trunk, experts)
+}
+
+fn weights_of(exam: &Exam, trunk: Config, experts: Format) -> Weights {
     let (config, mut random) = (with_drafter(trunk), Random::new(exam.seed));
     let drafter = config.dspark.as_ref().map(|it| random.drafter(&config, it, &Formats { experts, ..formats(MCG_3) }));
     Weights { drafter, ..random.weights(&config, &formats(MCG_3)) }

@@ -22,7 +22,7 @@ pub fn cases() -> Vec<Case> {
         Case::new("chain-after-nan", move |exam| chain_after_nan(exam, small)),
         Case::new("chain-wide", move |exam| chain(exam, Sizes { blocks: 2, hidden: 4128, rank: 4, ..small })),
         Case::new("chain-large-vocabulary", move |exam| {
-            chain(exam, Sizes { blocks: 1, block_size: 1, rank: 4, vocabulary: 65_600, ..small })
+            chain(exam, Sizes { blocks: 2, block_size: 1, rank: 4, vocabulary: 65_600, ..small })
         }),
     ]
 }

@@ -103,6 +103,7 @@ fn beyond_other_subjects() -> Vec<Scenario> {
             shared: Some((128, MCG_3)),
             ..Scenario::new("one-token-in-289-slots", &[1; 32], 32, Resident)
         },
+        Scenario { hidden: 256, splitting: SPLIT, ..Scenario::new("200-rows-in-a-round", &[200, 56], 4, Streamed(64)) },
         // The last bias ends a panel before the grid does, and the down projection has an odd number of tiles.
         Scenario {
             hidden: 384,

@@ -66,7 +66,14 @@ fn has_plan(scenario: &Scenario, fused_rows: usize) -> bool {
     scenario.loads.iter().sum::<usize>() > scenario.top_k || scenario.biased || fused_rows == 0
 }
 
+/// In a round the fused arm takes any number of rows, unless it is turned off.
+fn most_fused_rows(scenario: &Scenario, fused_rows: usize) -> usize {
+    let is_round = scenario.loads.iter().sum::<usize>() <= ROUND_ROWS * scenario.top_k;
+    if is_round && fused_rows > 0 { usize::MAX } else { fused_rows }
+}
+
 fn kernels(scenario: &Scenario, fused_rows: usize) -> Vec<Kernel> {
+    let fused_rows = most_fused_rows(scenario, fused_rows);
     let formats: Vec<_> = scenario.formats.into_iter().chain(scenario.shared.map(|(_, format)| format)).collect();
     let mut kernels = vec![Kernel::new("moe_dispatch.cu", "moe_combine")];
     if has_plan(scenario, fused_rows) {
@@ -164,6 +171,7 @@ impl Loaded {
     }
 
     fn slots(&self, fused_rows: usize) -> Vec<(usize, bool)> {
+        let fused_rows = most_fused_rows(&self.scenario, fused_rows);
         let has_bias = |mlp: &Mlp| [&mlp.w1, &mlp.w2, &mlp.w3].iter().any(|layer| layer.bias.is_some());
         let mut loads = vec![0; self.block.experts.len()];
         self.block.chosen.iter().flatten().for_each(|&id| loads[id] += 1);
