@@ -16,7 +16,8 @@ pub fn run(sh: &Shell, _: Args) -> anyhow::Result<()> {
     let status = std::process::Command::from(run).status()?;
     ensure!(status.code() == Some(2), "the example's blind gate must miss a mutant, and the run ended with {status}");
     for file in ["index.html", "run.json"] {
-        sh.copy_file(out.join(file), "reports/sample")?;
+        let text = sh.read_file(out.join(file))?.replace(&work.path().display().to_string(), "$TMPDIR");
+        sh.write_file(format!("reports/sample/{file}"), text)?;
     }
     Ok(cmd!(sh, "python3 -B reports/tests/browser/chromium.py reports/sample/index.html docs/report.png").run()?)
 }
