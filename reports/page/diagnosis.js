@@ -12,7 +12,8 @@ function diagnosisSection() {
   };
   const rank = ([{ c }]) => (c.declined ? 2 : c.diagnosis ? 0 : 1);
   const groups = [...groupBy(casesToExplain, title)].sort(([, a], [, b]) => rank(a) - rank(b) || b.length - a.length);
-  const all = run.gates.reduce((sum, gate) => sum + gate.baseline.cases.length, 0);
+  const gates = new Set(casesToExplain.map(({ gate }) => gate));
+  const all = [...gates].reduce((sum, gate) => sum + gate.baseline.cases.length, 0);
   const item = ({ gate, c }) =>
     h(
       "li",
@@ -32,5 +33,6 @@ function diagnosisSection() {
       pictured && h("div", heatMapView(pictured.heat_map), h("small", `In ${pictured.name}`)),
     );
   };
-  return section("diagnosis", "What is probably wrong?", null, groups.map(card));
+  const question = casesToExplain.every(({ c }) => c.declined) ? "Which cases were declined?" : "What is probably wrong?";
+  return section("diagnosis", question, null, groups.map(card));
 }
