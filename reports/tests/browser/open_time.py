@@ -1,11 +1,10 @@
 """A benchmark: how long a report takes to open, in Chromium and in Firefox.
 
 pip install playwright marionette_driver
-python3 open_time.py LAB RUN_JSON      # repeats that run's mutants until there are 20,000
+python3 open_time.py LAB RUN_JSON FIREFOX      # repeats that run's mutants until there are 20,000
 """
 
 import json
-import shutil
 import statistics
 import subprocess
 import sys
@@ -45,7 +44,8 @@ def in_chromium(report: Path) -> Iterator[float]:
 
 def in_firefox(report: Path) -> Iterator[float]:
     """Playwright drives only a Firefox of its own making."""
-    browser = Marionette(bin=shutil.which("firefox"), headless=True, gecko_log=str(report.with_name("firefox.log")))
+    program = Path(sys.argv[3]).resolve()
+    browser = Marionette(bin=str(program), headless=True, gecko_log=str(report.with_name("firefox.log")))
     browser.start_session()
     for _ in range(RUNS):
         browser.navigate("about:blank")
