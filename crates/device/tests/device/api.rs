@@ -163,7 +163,9 @@ fn nvrtc_reports_resources_errors_and_a_stable_code_hash() {
     for limits in ARCHES {
         let resources = compile(limits.arch, KERNELS).unwrap();
         assert!((4..64).contains(&resources.registers), "{}", resources.log);
-        assert_eq!((resources.static_shared_bytes, resources.spill_bytes), (256, 0), "{}", resources.log);
+        // On sm_90, the array is padded to where `wgmma` needs dynamic shared memory to start.
+        let shared_bytes = if limits.arch == 90 { 1024 } else { 256 };
+        assert_eq!((resources.static_shared_bytes, resources.spill_bytes), (shared_bytes, 0), "{}", resources.log);
         assert_eq!(limits.exceeded_by(&resources, 1024, 98 << 10), None);
         assert!(limits.exceeded_by(&resources, 64, limits.max_shared_bytes as u32).is_some());
     }
