@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the manual's console sessions, with the tools that the steps before this one have installed.
+# Runs the commands in the manual's console blocks, with the tools that the steps before this one have installed.
 set -euo pipefail
 source .ci/lib.sh
 
