@@ -1,13 +1,12 @@
 """Times a lab.toml's automatic mutants in one build, against a build for each: python3 one_build.py target/release/lab
 
-The project is generated C++ that compiles at once, and its build then sleeps. The run with one build is timed whole.
-The other would sleep for hours, so it runs without the sleep, and is charged only that time for each of its builds.
+The project is generated C++ that compiles at once, and its build then sleeps. Both runs are timed whole, which takes
+about two hours.
 """
 
 import argparse
 import collections
 import json
-import os
 import random
 import subprocess
 import tempfile
@@ -52,7 +51,7 @@ def write_project(folder: Path, functions: int) -> None:
         (folder / f"{gate}.txt").write_bytes(subprocess.check_output([folder / "real", str(gate)]))
 
 
-def sweep(lab: str, top: Path, switches: bool, sleep: float) -> tuple[dict[str, str], int, float]:
+def try_all(lab: str, top: Path, switches: bool, sleep: float) -> tuple[dict[str, str], int, float]:
     """Each mutant's outcome, the number of builds, and the seconds."""
     name = "one" if switches else "each"
     # Like any incremental build, it does nothing while the source is unchanged.
@@ -78,13 +77,11 @@ def main() -> None:
         top, lab = Path(temporary), str(arguments.lab.resolve())
         (top / "project").mkdir()
         write_project(top / "project", arguments.functions)
-        shared, builds, seconds = sweep(lab, top, True, arguments.build_seconds)
+        shared, builds, fast = try_all(lab, top, True, arguments.build_seconds)
         print(f"{len(shared)} mutants: {dict(collections.Counter(shared.values()))}")
-        busy = os.times().children_user + os.times().children_system
-        print(f"one build for all: {builds} builds, {seconds:.0f} s, of which {busy:.0f} s of processor time", flush=True)
-        own, builds, _ = sweep(lab, top, False, 0)
-    least = builds * arguments.build_seconds
-    print(f"a build for each: {builds} builds, at least {least:.0f} s, which is {least / seconds:.1f} times as long")
+        print(f"one build for all: {builds} builds, {fast:.0f} s", flush=True)
+        own, builds, slow = try_all(lab, top, False, arguments.build_seconds)
+        print(f"a build for each: {builds} builds, {slow:.0f} s, which is {slow / fast:.1f} times as long")
     if shared != own:
         raise SystemExit(f"the outcomes differ: {sorted(shared.items() ^ own.items())}")
     print("the outcomes are the same")
