@@ -20,7 +20,7 @@ pub fn project(keys: &str, file: &str, mutants: &[[&str; 3]], files: &[(&str, &s
 
 /// Asserts that each mutant's name starts with its outcome.
 #[track_caller]
-fn has_outcomes_as_named(sandbox: &Sandbox) {
+pub fn has_outcomes_as_named(sandbox: &Sandbox) {
     for line in sandbox.outcomes("lab.out") {
         let (name, outcome) = line.split_once(' ').unwrap();
         assert!(name[2..].starts_with(outcome), "{line}: {}", sandbox.read("lab.out/summary.md"));

@@ -1,8 +1,11 @@
 //! One source file, and the marks that have been chosen for it.
 
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashMap};
+
 use tree_sitter::{Node, Parser, Tree};
 
-use super::{Insertion, Language, Marks};
+use super::{Insertion, Language, Marks, sites};
 use crate::InnerPath;
 use crate::auto::syntax::Syntax;
 
@@ -16,9 +19,10 @@ pub(super) struct MarkedFile {
     pub text: Vec<u8>,
     pub prefix: &'static [u8],
     pub tree: Tree,
-    pub lines: Vec<Vec<Insertion>>,
+    pub lines: BTreeSet<Vec<Insertion>>,
     /// A marked line may be in a kernel.
     pub may_fail: bool,
+    offsets: OnceCell<HashMap<Vec<u8>, Vec<usize>>>,
 }
 
 impl MarkedFile {
@@ -26,7 +30,20 @@ impl MarkedFile {
         let prefix = if whole.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK } else { &[] };
         let text = whole[prefix.len()..].to_vec();
         let tree = parse(language, &text)?;
-        Some(Self { name: name.clone(), language, marks, text, prefix, tree, lines: Vec::new(), may_fail: false })
+        let (lines, offsets) = Default::default();
+        Some(Self { name: name.clone(), language, marks, text, prefix, tree, lines, may_fail: false, offsets })
+    }
+
+    /// Where a word stands in the code.
+    pub fn offsets_of(&self, word: &str) -> &[usize] {
+        let offsets = self.offsets.get_or_init(|| {
+            let mut offsets = HashMap::<_, Vec<_>>::new();
+            for (at, word) in sites::tokens(&self.language.code(&self.text)) {
+                offsets.entry(word.to_vec()).or_default().push(at);
+            }
+            offsets
+        });
+        offsets.get(word.as_bytes()).map_or(&[], Vec::as_slice)
     }
 
     pub fn token_at(&self, offset: usize) -> Option<Node<'_>> {
@@ -38,10 +55,8 @@ impl MarkedFile {
         let Some(token) = self.token_at(offset) else { return false };
         let mark_at = |node| self.language.mark_line(node, &self.text, &self.marks);
         let Some(line) = std::iter::once(token).chain(token.ancestors()).find_map(mark_at) else { return false };
-        self.may_fail |= self.language.may_be_in_kernel(token, &self.text);
-        if !self.lines.contains(&line) {
-            self.lines.push(line);
-        }
+        self.may_fail = self.may_fail || self.language.may_be_in_kernel(token, &self.text);
+        self.lines.insert(line);
         true
     }
 

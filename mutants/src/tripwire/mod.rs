@@ -8,6 +8,7 @@ mod python;
 mod rust;
 mod shell;
 mod sites;
+mod triton;
 mod uses;
 
 use std::path::Path;

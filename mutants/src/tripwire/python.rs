@@ -2,7 +2,7 @@
 
 use tree_sitter::Node;
 
-use super::{Insertion, Language, Marks, around, has_extension, is_script_of, line_start};
+use super::{Insertion, Language, Marks, around, has_extension, is_script_of, line_start, triton};
 use crate::auto::syntax::Syntax;
 
 pub(super) struct Python;
@@ -52,17 +52,20 @@ impl Language for Python {
             }
             _ => false,
         };
+        let definition = triton::definition_for(node, text);
+        let mark = if definition.is_some() { triton::MARK } else { "_lab_executed()" };
         if is_conditional_operand {
-            return Some(around(node, "(_lab_executed() or (".to_owned(), "))"));
+            return Some(definition.into_iter().chain(around(node, format!("({mark} or ("), "))")).collect());
         }
         let indent = String::from_utf8_lossy(&text[line_start(text, node.start_byte())..node.start_byte()]);
         let separator = if indent.trim().is_empty() { format!("\n{indent}") } else { "; ".to_owned() };
         let is_statement =
             matches!(parent.kind(), "block" | "module") && !matches!(node.kind(), "comment" | "case_clause");
-        is_statement.then(|| vec![(node.start_byte(), format!("_lab_executed(){separator}"))])
+        is_statement
+            .then(|| definition.into_iter().chain([(node.start_byte(), format!("{mark}{separator}"))]).collect())
     }
 
-    /// Triton and Numba compile a decorated function when it is first called, and fail on the mark.
+    /// Triton traps at the mark. Numba compiles a function when it is first called, and fails on the mark then.
     fn may_be_in_kernel(&self, node: Node<'_>, _: &[u8]) -> bool {
         node.ancestors().any(|above| above.kind() == "decorated_definition")
     }

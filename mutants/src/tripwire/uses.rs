@@ -29,8 +29,11 @@ pub(super) fn mark_uses(files: &mut Vec<MarkedFile>, mut pending: Vec<Place>, pr
         }
         let origin = files[home].name.clone();
         for (index, file) in files.iter_mut().enumerate() {
+            if is_private && index != home {
+                continue;
+            }
             let uses = uses_of(&name, file);
-            if index == home || !(is_private || has_its_own(&name, &uses, file, &origin, project)) {
+            if index == home || !has_its_own(&name, &uses, file, &origin, project) {
                 pending.extend(uses.into_iter().filter(|&at| !file.mark(at)).map(|at| (index, at)));
             }
         }
@@ -48,14 +51,8 @@ fn defined_around(file: &MarkedFile, offset: usize) -> Option<(String, bool)> {
 }
 
 fn uses_of(name: &str, file: &MarkedFile) -> Vec<usize> {
-    let code = file.language.code(&file.text);
     let is_use = |at: &usize| file.token_at(*at).is_some_and(|token| !file.language.is_mere_mention(token));
-    sites::tokens(&code)
-        .into_iter()
-        .filter(|(_, word)| *word == name.as_bytes())
-        .map(|(at, _)| at)
-        .filter(is_use)
-        .collect()
+    file.offsets_of(name).iter().copied().filter(is_use).collect()
 }
 
 /// Kernels' files often each have a `BLOCK_SIZE`.
