@@ -116,7 +116,7 @@ pub(crate) fn capacity(settings: &Settings) -> Result<Capacity> {
 pub fn check_fit(device: &Device, weights: &Weights, settings: &Settings) -> Result<()> {
     check(&weights.config)?;
     settings.draft.drafter(weights).map_or(Ok(()), |drafter| check(&drafter.config))?;
-    let (needed, free) = (Footprint::of(weights, settings)?.total(), device.memory()?.free);
+    let (needed, free) = (Footprint::of(device, weights, settings)?.total(), device.memory()?.free);
     if needed > free { Err(Error::Memory { needed, free }) } else { Ok(()) }
 }
 
@@ -151,7 +151,7 @@ pub fn check_request(config: &Config, request: &Request) -> Result<()> {
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
     pub weights: usize,
-    /// Pools, rings and snapshots.
+    /// KV caches, rings and snapshots.
     pub state: usize,
     /// For the longest step. An estimate.
     pub scratch: usize,
@@ -193,7 +193,7 @@ impl Footprint {
         }
     }
 
-    pub fn of(weights: &Weights, settings: &Settings) -> Result<Self> {
+    pub fn of(device: &Device, weights: &Weights, settings: &Settings) -> Result<Self> {
         let (config, capacity) = (&weights.config, capacity(settings)?);
         let slots = config.num_experts_per_tok + 1;
         let experts = slots * (8 * config.hidden_size + 10 * config.moe_intermediate_size);
@@ -205,11 +205,12 @@ impl Footprint {
         let drafter =
             settings.draft.drafter(weights).map(|drafter| Self::of_drafter(drafter, capacity.sequences, rows));
         let drafter = drafter.unwrap_or(Self { weights: 0, state: 0, scratch: 0 });
+        let token_table = if device.info().has_own_memory() { 0 } else { weights.embed.byte_len() };
         Ok(Self {
             weights: drafter.weights
                 + layers().map(layer_bytes).sum::<usize>()
                 + linear_bytes(&weights.head)
-                + weights.embed.byte_len(),
+                + token_table,
             state: settings.snapshot_bytes.saturating_add(drafter.state + caches.sum::<usize>()),
             scratch: drafter.scratch
                 + rows * row

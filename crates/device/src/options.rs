@@ -96,6 +96,12 @@ pub struct Info {
     pub shares_host_memory: bool,
 }
 
+impl Info {
+    pub fn has_own_memory(&self) -> bool {
+        self.kind == Kind::Cuda && !self.shares_host_memory
+    }
+}
+
 /// In bytes. `allocated` and `peak` count this device's buffers only.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory {

@@ -24,16 +24,16 @@ impl Fit {
             settings.context = tokens;
             settings
         };
-        let to_run = Footprint::of(&outline, &with_context(context))?.total();
+        let to_run = Footprint::of(device, &outline, &with_context(context))?.total();
 
         let (mut part, settings) = (outline, with_context(plan.tokens.len()));
         let mut layers = std::mem::take(&mut part.layers);
         layers.extend(part.drafter.take().into_iter().flat_map(|drafter| drafter.stages));
-        let ends = Footprint::of(&part, &settings)?;
+        let ends = Footprint::of(device, &part, &settings)?;
         let mut to_check = ends.total();
         for layer in layers {
             part.layers = vec![layer];
-            to_check = to_check.max(Footprint::of(&part, &settings)?.total() - ends.weights);
+            to_check = to_check.max(Footprint::of(device, &part, &settings)?.total() - ends.weights);
         }
         Ok(Self { to_run, to_check, free: device.memory()?.free })
     }

@@ -77,6 +77,18 @@ fn a_card_that_shares_memory_counts_the_file_cache_as_free_and_leaves_a_reserve(
     assert!((0..10).any(shows_reserve));
 }
 
+#[test]
+fn the_token_table_counts_only_where_memory_is_shared() {
+    let sandbox = machine(&[(13, 0, 121)]);
+    let needed = |variables: &str| {
+        let check = "check model --headers-only --json --context 256 --tokens 1";
+        let ran = lab(&sandbox, &format!("LAB_NVRTC=@13.0 STAND_IN_FREE_MIB=1000 {variables}"), check);
+        ran.is(0, "").json()["checkpoint"]["memory"]["to_run"].as_u64().unwrap() as usize
+    };
+    let table = exl3_checkpoint::Checkpoint::open(sandbox.path("model")).unwrap().weights().unwrap().embed.byte_len();
+    assert_eq!(needed("") - needed("STAND_IN_INTEGRATED=0"), table);
+}
+
 /// The share of the file that is in the system's cache.
 fn cached(file: &File) -> f64 {
     // SAFETY: nothing writes the file, and `pages` has a byte for each page of the map.
