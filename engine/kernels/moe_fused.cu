@@ -1,7 +1,7 @@
 // The fused arm of the expert block, for units with at most 128 rows, and for all of a pass of up to 64 tokens.
 //
-// Its GEMMs store raw products. What follows each is folded into one pass: the sum over splits, the output
-// transform and scales, the activation, and the next projection's input transform. `moe_combine` finishes the
+// Its GEMMs store raw products. What follows each is folded into one pass: the split-K sum, the output
+// transform and scales, the activation, and the next projection's input transform. `moe_combine` completes the
 // down projection in the same way.
 #include "moe.cuh"
 

@@ -98,7 +98,7 @@ impl Engine {
         self.trunk.cache.begin()
     }
 
-    /// Closes a sequence and returns its pages to the pool.
+    /// Closes a sequence and frees its pages.
     pub fn end(&mut self, sequence: Sequence) -> Result<()> {
         self.trunk.cache.end(sequence)
     }

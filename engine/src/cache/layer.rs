@@ -1,10 +1,10 @@
-//! One layer's pools and rings.
+//! One layer's KV caches and rings.
 
 use exl3_checkpoint::{Attention, Compressor};
 use exl3_device::{Buffer, Device};
 use half::f16;
 
-use super::{PAGE_TOKENS, Pool, ROLLBACK_TOKENS, Recent, Ring};
+use super::{KvCache, PAGE_TOKENS, ROLLBACK_TOKENS, Recent, Ring};
 use crate::Result;
 use crate::context::View;
 use crate::ops::attend::HEAD_WIDTH;
@@ -54,7 +54,7 @@ impl Block {
 pub struct LayerCache {
     window: Ring,
     projected: Option<Ring>,
-    pools: Vec<(Buffer<f16>, Block)>,
+    kv_caches: Vec<(Buffer<f16>, Block)>,
 }
 
 impl LayerCache {
@@ -65,11 +65,11 @@ impl LayerCache {
         let ring = |Block { rows, width }| {
             Ring::new::<f32>(device, capacity.sequences, rows, rows - ROLLBACK_TOKENS - ratio, width)
         };
-        let pool = |block: Block| device.alloc(block.times(capacity.pages)).map(|buffer| (buffer, block));
+        let kv_cache = |block: Block| device.alloc(block.times(capacity.pages)).map(|buffer| (buffer, block));
         Ok(Self {
             window: Ring::new::<f16>(device, capacity.sequences, sizes.window.rows, window_size - 1, HEAD_WIDTH)?,
             projected: sizes.projected.map(ring).transpose()?,
-            pools: sizes.pages.into_iter().map(pool).collect::<Result<_, _>>()?,
+            kv_caches: sizes.pages.into_iter().map(kv_cache).collect::<Result<_, _>>()?,
         })
     }
 
@@ -94,16 +94,16 @@ impl LayerCache {
         [&self.window].into_iter().chain(&self.projected)
     }
 
-    /// The pools' memory, page after page.
+    /// The KV caches' memory, page after page.
     pub fn entries(&self) -> impl Iterator<Item = &Buffer<f16>> {
-        self.pools.iter().map(|(entries, _)| entries)
+        self.kv_caches.iter().map(|(entries, _)| entries)
     }
 
-    /// The compressor's pool and the indexer's.
-    pub fn pools(&self, tables: View<u32>) -> [Option<Pool>; 2] {
-        let pool = |(entries, block): &(Buffer<f16>, Block)| {
-            Pool::new(entries.ptr(), tables, PAGE_TOKENS / block.rows, block.width)
+    /// The compressor's KV cache and the indexer's.
+    pub fn kv_caches(&self, tables: View<u32>) -> [Option<KvCache>; 2] {
+        let kv_cache = |(entries, block): &(Buffer<f16>, Block)| {
+            KvCache::new(entries.ptr(), tables, PAGE_TOKENS / block.rows, block.width)
         };
-        [0, 1].map(|index| self.pools.get(index).map(pool))
+        [0, 1].map(|index| self.kv_caches.get(index).map(kv_cache))
     }
 }

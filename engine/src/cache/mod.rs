@@ -1,7 +1,7 @@
 //! What sequences keep between steps.
 //!
-//! A page number stands for the same 128 tokens in every layer's pools. Each pool is its own array of pages, so the
-//! indexer's scan of one layer stays within one allocation.
+//! A page number stands for the same 128 tokens in every layer's KV caches. Each is its own array of pages, so
+//! the indexer's scan of one layer stays within one allocation.
 
 mod layer;
 mod pages;
@@ -14,7 +14,7 @@ use exl3_device::Ptr;
 use half::f16;
 
 pub use layer::{Capacity, LayerCache};
-use pages::PagePool;
+use pages::PageAllocator;
 pub use ring::Ring;
 pub(crate) use sequences::Opened;
 pub use sequences::{Cache, Sequence};
@@ -46,10 +46,10 @@ impl Recent {
     }
 }
 
-/// `Pool` of `rows.cuh`.
+/// `KvCache` of `rows.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Pool {
+pub struct KvCache {
     entries: Ptr<f16>,
     tables: Ptr<u32>,
     table_pitch: u32,
@@ -58,7 +58,7 @@ pub struct Pool {
     page_shift: u32,
 }
 
-impl Pool {
+impl KvCache {
     /// `entries` is (pages, 128 / ratio, width), and `tables` has a row of page numbers for each sequence.
     pub fn new(entries: Ptr<f16>, tables: View<u32>, ratio: usize, width: usize) -> Self {
         Self {

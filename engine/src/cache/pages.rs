@@ -10,7 +10,7 @@ struct Holders {
     snapshots: u32,
 }
 
-pub struct PagePool {
+pub struct PageAllocator {
     holders: Vec<Holders>,
     /// Held by nothing. The last one is handed out first.
     blank: Vec<u32>,
@@ -19,7 +19,7 @@ pub struct PagePool {
     tables: Vec<Vec<u32>>,
 }
 
-impl PagePool {
+impl PageAllocator {
     pub fn new(pages: usize, sequences: usize) -> Self {
         let (holders, blank) = (vec![Holders::default(); pages], (0..pages as u32).rev().collect());
         Self { holders, blank, free: pages, tables: vec![Vec::new(); sequences] }
@@ -114,26 +114,26 @@ mod tests {
         fn every_page_has_one_owner_unless_it_is_shared(
             moves in prop::collection::vec((0..3usize, 0..9 * PAGE_TOKENS), 1..60),
         ) {
-            let mut pool = PagePool::new(PAGES, 3);
+            let mut allocator = PageAllocator::new(PAGES, 3);
             let mut lengths = [0usize; 3];
             for (sequence, tokens) in moves {
-                let before = pool.tables.clone();
+                let before = allocator.tables.clone();
                 let others: usize = (0..3).filter(|&other| other != sequence).map(|other| before[other].len()).sum();
                 if tokens < lengths[sequence] {
-                    pool.shrink(sequence, tokens);
+                    allocator.shrink(sequence, tokens);
                     lengths[sequence] = tokens;
-                } else if pool.shortfall(sequence, tokens) <= pool.free_pages() {
-                    let added = pool.grow(sequence, tokens);
+                } else if allocator.shortfall(sequence, tokens) <= allocator.free_pages() {
+                    let added = allocator.grow(sequence, tokens);
                     prop_assert_eq!(added, before[sequence].len()..tokens.div_ceil(PAGE_TOKENS));
                     lengths[sequence] = tokens;
                 } else {
                     prop_assert!(others + tokens.div_ceil(PAGE_TOKENS) > PAGES);
                 }
-                for (index, table) in pool.tables.iter().enumerate() {
+                for (index, table) in allocator.tables.iter().enumerate() {
                     prop_assert_eq!(table.len(), lengths[index].div_ceil(PAGE_TOKENS));
                     prop_assert!(table.iter().zip(&before[index]).all(|(now, then)| now == then));
                 }
-                let mut all = [pool.tables.concat(), pool.blank.clone()].concat();
+                let mut all = [allocator.tables.concat(), allocator.blank.clone()].concat();
                 all.sort();
                 prop_assert_eq!(all, (0..PAGES as u32).collect::<Vec<_>>());
             }

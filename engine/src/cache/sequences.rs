@@ -6,7 +6,7 @@ use exl3_checkpoint::Weights;
 use exl3_device::{Buffer, Device};
 
 use super::snapshots::{MOST_SNAPSHOTS, Snapshots};
-use super::{Capacity, LayerCache, PAGE_TOKENS, PagePool, ROLLBACK_TOKENS, Ring};
+use super::{Capacity, LayerCache, PAGE_TOKENS, PageAllocator, ROLLBACK_TOKENS, Ring};
 use crate::context::View;
 use crate::{Error, Result, limits};
 
@@ -44,7 +44,7 @@ pub struct Cache {
     layers: Vec<LayerCache>,
     /// The KV cache's tables, one row for each sequence.
     tables: Buffer<u32>,
-    pages: PagePool,
+    pages: PageAllocator,
     open: Vec<Option<Open>>,
     longest_sequence: usize,
     snapshots: Snapshots,
@@ -70,7 +70,7 @@ impl Cache {
         Ok(Self {
             layers: layers.collect::<Result<_>>()?,
             tables: device.alloc(sequences * longest_sequence.div_ceil(PAGE_TOKENS))?,
-            pages: PagePool::new(pages, sequences),
+            pages: PageAllocator::new(pages, sequences),
             open: vec![None; sequences],
             longest_sequence,
             snapshots: Snapshots::default(),

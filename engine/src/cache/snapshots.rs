@@ -3,7 +3,7 @@
 //! A snapshot stands at a page boundary. It pins the pages before that, and has a place in the store for its rings.
 //! Prefixes are compared token by token, so there is no hash to collide.
 
-use super::{PAGE_TOKENS, PagePool};
+use super::{PAGE_TOKENS, PageAllocator};
 
 /// Every request is compared with each.
 pub const MOST_SNAPSHOTS: usize = 256;
@@ -49,14 +49,14 @@ impl Snapshots {
     /// they are known already.
     pub fn add(
         &mut self,
-        pool: &mut PagePool,
+        allocator: &mut PageAllocator,
         (slot, serial): (usize, u64),
         tokens: &[u32],
         lasts: bool,
         places: usize,
     ) -> Option<usize> {
         if let Some(earlier) = self.kept.iter().position(|snapshot| snapshot.gives_way_to == Some(serial)) {
-            self.remove(pool, earlier);
+            self.remove(allocator, earlier);
         }
         if self.kept.iter().any(|snapshot| snapshot.tokens == tokens) {
             self.longest_before(tokens);
@@ -67,31 +67,31 @@ impl Snapshots {
             if !lasts && places == 1 {
                 return None;
             }
-            self.remove(pool, 0);
+            self.remove(allocator, 0);
         }
         let place = (0..places).find(|&place| self.kept.iter().all(|snapshot| snapshot.place != place))?;
-        let pages = pool.table(slot)[..tokens.len() / PAGE_TOKENS].to_vec();
-        pool.pin(&pages);
+        let pages = allocator.table(slot)[..tokens.len() / PAGE_TOKENS].to_vec();
+        allocator.pin(&pages);
         self.kept.push(Snapshot { tokens: tokens.to_vec(), pages, place, gives_way_to: (!lasts).then_some(serial) });
         Some(place)
     }
 
     /// Drops snapshots until `needed` pages are blank, which must be possible. Of those whose going frees a page, the
     /// least recently used goes first.
-    pub fn evict(&mut self, pool: &mut PagePool, needed: usize) {
-        while pool.blank_pages() < needed {
+    pub fn evict(&mut self, allocator: &mut PageAllocator, needed: usize) {
+        while allocator.blank_pages() < needed {
             let frees_a_page =
-                |snapshot: &Snapshot| snapshot.pages.last().is_some_and(|&page| pool.is_pinned_once(page));
-            self.remove(pool, self.kept.iter().position(frees_a_page).unwrap_or(0));
+                |snapshot: &Snapshot| snapshot.pages.last().is_some_and(|&page| allocator.is_pinned_once(page));
+            self.remove(allocator, self.kept.iter().position(frees_a_page).unwrap_or(0));
         }
     }
 
-    pub fn clear(&mut self, pool: &mut PagePool) {
-        self.kept.drain(..).for_each(|snapshot| pool.unpin(&snapshot.pages));
+    pub fn clear(&mut self, allocator: &mut PageAllocator) {
+        self.kept.drain(..).for_each(|snapshot| allocator.unpin(&snapshot.pages));
     }
 
-    fn remove(&mut self, pool: &mut PagePool, index: usize) {
-        pool.unpin(&self.kept.remove(index).pages);
+    fn remove(&mut self, allocator: &mut PageAllocator, index: usize) {
+        allocator.unpin(&self.kept.remove(index).pages);
     }
 }
 
@@ -115,32 +115,32 @@ mod tests {
         fn a_hit_finds_the_pages_and_rings_that_were_written_for_it_and_every_page_comes_back(
             moves in prop::collection::vec((0..2usize, prop::collection::vec((0..2u32, any::<bool>()), 1..5)), 1..40),
         ) {
-            let (mut pool, mut snapshots) = (PagePool::new(PAGES, 2), Snapshots::default());
+            let (mut allocator, mut snapshots) = (PageAllocator::new(PAGES, 2), Snapshots::default());
             let (mut written, mut rings) = (HashMap::new(), HashMap::new());
             for (serial, (slot, pages)) in moves.into_iter().enumerate() {
-                pool.shrink(slot, 0);
+                allocator.shrink(slot, 0);
                 let tokens: Vec<u32> = pages.iter().flat_map(|&(token, _)| [token; PAGE_TOKENS]).collect();
                 let prefix = |pages: usize| &tokens[..pages * PAGE_TOKENS];
                 if let Some(hit) = snapshots.longest_before(&tokens) {
                     prop_assert_eq!(&rings[&hit.place], prefix(hit.pages.len()));
-                    pool.share(slot, &hit.pages);
+                    allocator.share(slot, &hit.pages);
                 }
-                let needed = pool.shortfall(slot, tokens.len());
-                snapshots.evict(&mut pool, needed);
-                for index in pool.grow(slot, tokens.len()) {
-                    written.insert(pool.table(slot)[index], prefix(index + 1).to_vec());
-                    let place = snapshots.add(&mut pool, (slot, serial as u64), prefix(index + 1), pages[index].1, PLACES);
+                let needed = allocator.shortfall(slot, tokens.len());
+                snapshots.evict(&mut allocator, needed);
+                for index in allocator.grow(slot, tokens.len()) {
+                    written.insert(allocator.table(slot)[index], prefix(index + 1).to_vec());
+                    let place = snapshots.add(&mut allocator, (slot, serial as u64), prefix(index + 1), pages[index].1, PLACES);
                     rings.extend(place.map(|place| (place, prefix(index + 1).to_vec())));
                 }
-                for (index, page) in pool.table(slot).iter().enumerate() {
+                for (index, page) in allocator.table(slot).iter().enumerate() {
                     prop_assert_eq!(&written[page], prefix(index + 1));
                 }
                 prop_assert!(snapshots.count() <= PLACES);
             }
-            (0..2).for_each(|slot| pool.shrink(slot, 0));
-            prop_assert_eq!(pool.free_pages(), PAGES);
-            snapshots.clear(&mut pool);
-            prop_assert_eq!(pool.blank_pages(), PAGES);
+            (0..2).for_each(|slot| allocator.shrink(slot, 0));
+            prop_assert_eq!(allocator.free_pages(), PAGES);
+            snapshots.clear(&mut allocator);
+            prop_assert_eq!(allocator.blank_pages(), PAGES);
         }
     }
 }

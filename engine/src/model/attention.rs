@@ -6,7 +6,7 @@ use exl3_device::{Buffer, Device};
 use half::f16;
 
 use crate::Result;
-use crate::cache::{LayerCache, Pool};
+use crate::cache::{KvCache, LayerCache};
 use crate::context::{Context, Scratch, View};
 use crate::observer::Stage;
 use crate::ops::attend::{Attend, HEAD_WIDTH, Keys};
@@ -98,10 +98,10 @@ impl Attention {
         let (low_rank, keys) = self.low_rank_and_keys(context, step, projected.view())?;
 
         let compressor_inputs = projected.view().from_column(self.q_norm.len() + HEAD_WIDTH);
-        let (recent, [pool, index_keys]) = (cache.projected(compressor_inputs), cache.pools(tables));
+        let (recent, [kv_cache, index_keys]) = (cache.projected(compressor_inputs), cache.kv_caches(tables));
         if let Some((compressors, recent)) = self.compressors.as_ref().zip(recent) {
-            let pools = [pool, index_keys].map(|pool| pool.unwrap_or(Pool::zeroed()));
-            compressors.forward(context, step, &self.rope, recent, pools)?;
+            let kv_caches = [kv_cache, index_keys].map(|kv_cache| kv_cache.unwrap_or(KvCache::zeroed()));
+            compressors.forward(context, step, &self.rope, recent, kv_caches)?;
         }
 
         let queries = self.queries(context, step, low_rank.view())?;
@@ -114,7 +114,7 @@ impl Attention {
         }
 
         let window = cache.window(keys.view());
-        let attended = Keys { window, pool, chosen: chosen.as_ref().map(Scratch::view) };
+        let attended = Keys { window, kv_cache, chosen: chosen.as_ref().map(Scratch::view) };
         let heads = self.attend.forward(context, step, &self.rope, queries.view(), attended)?;
         if !self.attend.looks_ahead {
             remember(context, step, window, recent)?;

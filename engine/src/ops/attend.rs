@@ -1,4 +1,4 @@
-//! Attention over the window and the paged pool: `attention.cu`.
+//! Attention over the window and the paged KV cache: `attention.cu`.
 
 use bytemuck::{Pod, Zeroable};
 use exl3_checkpoint::Tensor;
@@ -7,13 +7,13 @@ use half::f16;
 
 use super::rope::Rope;
 use crate::Result;
-use crate::cache::{Pool, Recent};
+use crate::cache::{KvCache, Recent};
 use crate::context::{Context, Scratch, Shape, View};
 use crate::step::{ROUND_ROWS, Row, Step};
 
 pub const HEAD_WIDTH: usize = 512;
 const KEY_TILE: usize = 32;
-const MOST_SPLITS: usize = 32;
+const MOST_KV_SPLITS: usize = 32;
 pub(crate) const THREADS: usize = 128;
 
 /// How many heads a block serves.
@@ -46,7 +46,7 @@ impl Block {
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct AttentionArgs {
     window: Recent,
-    pool: Pool,
+    kv_cache: KvCache,
     chosen: Ptr<u32>,
     rows: Ptr<Row>,
     queries: Ptr<f16>,
@@ -67,8 +67,8 @@ struct AttentionArgs {
 #[derive(Clone, Copy)]
 pub struct Keys {
     pub window: Recent,
-    pub pool: Option<Pool>,
-    /// (rows, top-k) entries of the pool; `None` for all that a row can see.
+    pub kv_cache: Option<KvCache>,
+    /// (rows, top-k) entries of the KV cache; `None` for all that a row can see.
     pub chosen: Option<View<u32>>,
 }
 
@@ -109,14 +109,14 @@ impl Attend {
         let is_wide = Block::Narrow.in_row(heads) > 1 && step.count * Block::Wide.in_row(heads) >= multiprocessors;
         let block = if is_wide { Block::Wide } else { Block::Narrow };
         let blocks_per_row = block.in_row(heads);
-        let visible = keys.pool.map_or(0, |pool| pool.entries_at(step.horizon));
+        let visible = keys.kv_cache.map_or(0, |kv_cache| kv_cache.entries_at(step.horizon));
         let most_keys = self.window_size.min(step.horizon) + keys.chosen.map_or(visible, |chosen| chosen.pitch);
         let most_tiles = most_keys.div_ceil(KEY_TILE);
         let splits = if step.count <= ROUND_ROWS {
             // A row takes as many of these as it has tiles. Even one tile is merged, as it would be beside a longer row.
-            (multiprocessors / (2 * Block::Narrow.in_row(heads))).clamp(1, most_tiles.clamp(2, MOST_SPLITS))
+            (multiprocessors / (2 * Block::Narrow.in_row(heads))).clamp(1, most_tiles.clamp(2, MOST_KV_SPLITS))
         } else {
-            (multiprocessors / (step.count * blocks_per_row)).clamp(1, most_tiles.min(MOST_SPLITS))
+            (multiprocessors / (step.count * blocks_per_row)).clamp(1, most_tiles.min(MOST_KV_SPLITS))
         };
 
         let output = context.scratch(step.count, heads * HEAD_WIDTH)?;
@@ -124,7 +124,7 @@ impl Attend {
         let (partials, softmaxes) = (context.scratch(parts, HEAD_WIDTH)?, context.scratch(parts, 2)?);
         let args = AttentionArgs {
             window: keys.window,
-            pool: keys.pool.unwrap_or(Pool::zeroed()),
+            kv_cache: keys.kv_cache.unwrap_or(KvCache::zeroed()),
             chosen: keys.chosen.map_or(Ptr::null(), |chosen| chosen.start),
             rows: step.rows,
             queries: queries.start,

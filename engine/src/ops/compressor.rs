@@ -6,14 +6,14 @@ use exl3_device::{Buffer, Device, Kernel, Ptr};
 
 use super::rope::Rope;
 use crate::Result;
-use crate::cache::{Pool, Recent};
+use crate::cache::{KvCache, Recent};
 use crate::context::{Context, Shape};
 use crate::step::{Row, Step};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct CompressorArgs {
-    pool: Pool,
+    kv_cache: KvCache,
     ape: Ptr<f32>,
     norm: Ptr<f32>,
     offset: u32,
@@ -67,19 +67,19 @@ impl Compressors {
         self.vector_width
     }
 
-    /// Writes an entry to each compressor's pool for every row that completes a block.
+    /// Writes an entry to each compressor's KV cache for every row that completes a block.
     pub fn forward(
         &self,
         context: &Context,
         step: &Step,
         rope: &Rope,
         projected: Recent,
-        pools: [Pool; 2],
+        kv_caches: [KvCache; 2],
     ) -> Result<()> {
         let mut compressors = [CompressorArgs::zeroed(); 2];
-        for ((args, weights), pool) in compressors.iter_mut().zip(&self.weights).zip(pools) {
+        for ((args, weights), kv_cache) in compressors.iter_mut().zip(&self.weights).zip(kv_caches) {
             let (ape, norm) = (weights.ape.ptr(), weights.norm.ptr());
-            *args = CompressorArgs { pool, ape, norm, offset: weights.offset as u32, unused: 0 };
+            *args = CompressorArgs { kv_cache, ape, norm, offset: weights.offset as u32, unused: 0 };
         }
         let args = CompressArgs {
             compressors,

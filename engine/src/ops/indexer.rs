@@ -5,7 +5,7 @@ use exl3_device::{Kernel, Ptr};
 use half::f16;
 
 use crate::Result;
-use crate::cache::Pool;
+use crate::cache::KvCache;
 use crate::context::{Context, Scratch, Shape, View};
 use crate::observer::Stage;
 use crate::step::{Row, Step};
@@ -40,7 +40,7 @@ impl Block {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct ScoreArgs {
-    keys: Pool,
+    keys: KvCache,
     rows: Ptr<Row>,
     queries: Ptr<f16>,
     weights: Ptr<f32>,
@@ -106,7 +106,7 @@ impl Indexer {
         step: &Step,
         queries: View<f16>,
         weights: View<f32>,
-        keys: Pool,
+        keys: KvCache,
         alarms: View<f16>,
     ) -> Result<Option<Scratch<u32>>> {
         let entries = keys.entries_at(step.horizon);
@@ -131,7 +131,7 @@ impl Indexer {
         step: &Step,
         queries: View<f16>,
         weights: View<f32>,
-        keys: Pool,
+        keys: KvCache,
     ) -> Result<Scores> {
         self.scan(context, step, Block::for_step(step), queries, weights, keys)
     }
@@ -143,7 +143,7 @@ impl Indexer {
         block: Block,
         queries: View<f16>,
         weights: View<f32>,
-        keys: Pool,
+        keys: KvCache,
     ) -> Result<Scores> {
         let tiles = keys.entries_at(step.horizon).div_ceil(SCORE_TILE);
         let (values, peaks) = (context.scratch(step.count, tiles * SCORE_TILE)?, context.scratch(step.count, tiles)?);
@@ -175,7 +175,7 @@ impl Indexer {
         context: &Context,
         step: &Step,
         scores: &Scores,
-        keys: Pool,
+        keys: KvCache,
         chosen: Ptr<u32>,
         alarms: View<f16>,
     ) -> Result<()> {

@@ -119,9 +119,9 @@ impl Linears {
 
         let (panels, row_tiles) = (self.panels.len(), rows.div_ceil(tile.rows()));
         let splits = if rows <= ROUND_ROWS {
-            Tile::round_splits(panels, self.groups, &context.tuning)
+            Tile::round_split_k(panels, self.groups, &context.tuning)
         } else {
-            tile.splits(panels * row_tiles, self.groups, &context.tuning)
+            tile.split_k(panels * row_tiles, self.groups, &context.tuning)
         };
         let partials = (splits > 1).then(|| context.scratch::<f32>(splits * rows, panels * GROUP)).transpose()?;
         let output = context.scratch::<T>(rows, self.outputs)?;

@@ -45,13 +45,13 @@ impl Tile {
         Kernel::new(file, format!("{function}<{input}, {formats}>"))
     }
 
-    /// The splits of every pass of up to `ROUND_ROWS` rows, whatever its tile. One row makes `tiles` blocks of each.
-    pub fn round_splits(tiles: usize, groups: usize, tuning: &Tuning) -> usize {
-        Self::Resident(Self::RESIDENT_ROWS).splits(tiles, groups, tuning)
+    /// The split-K factor of every pass of up to `ROUND_ROWS` rows, whatever its tile. One row makes `tiles` blocks of each.
+    pub fn round_split_k(tiles: usize, groups: usize, tuning: &Tuning) -> usize {
+        Self::Resident(Self::RESIDENT_ROWS).split_k(tiles, groups, tuning)
     }
 
     /// Into how many shares to cut `groups`, so that `tiles` blocks of each fill the card evenly.
-    pub fn splits(self, tiles: usize, groups: usize, tuning: &Tuning) -> usize {
+    pub fn split_k(self, tiles: usize, groups: usize, tuning: &Tuning) -> usize {
         // In units of one block's time for one group. A multiprocessor is no quicker with fewer blocks than fill it.
         let (filling, start_up, per_split) =
             if self.rows() <= 16 { (2.5, 0.5, 0.01 * self.rows().max(4) as f64) } else { (1.5, 2.0, 0.5) };
@@ -83,6 +83,6 @@ fn no_launch_is_split_that_has_more_tiles_than_there_are_counters() {
         [1, 48, 132, 10_000].into_iter().flat_map(|it| Tile::STREAMED_ROWS.map(|rows| (it, rows)))
     {
         let tuning = Tuning { multiprocessors, fused_rows: 128, score_bytes: 0 };
-        assert!((1..=128).all(|groups| Tile::Streamed(rows).splits(ARRIVAL_COUNTERS + 1, groups, &tuning) == 1));
+        assert!((1..=128).all(|groups| Tile::Streamed(rows).split_k(ARRIVAL_COUNTERS + 1, groups, &tuning) == 1));
     }
 }

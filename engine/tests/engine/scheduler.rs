@@ -20,10 +20,10 @@ fn requests_wait_for_room_join_between_steps_and_can_be_cancelled() {
     let expected = generate(&mut engine, &[Request::new(&STORY, 3)]).remove(0).ids;
     assert!(matches!(engine.submit(&Request::new(&[34; 257], 1)), Err(Error::PoolFull { needed: 3, free: 2 })));
 
-    let mut whole_pool = Request::new(&STORY, 200);
-    whole_pool.reserved_tokens = 200;
+    let mut whole_cache = Request::new(&STORY, 200);
+    whole_cache.reserved_tokens = 200;
     let [first, second, third] =
-        [whole_pool, Request::new(&STORY, 3), whole_pool].map(|it| engine.submit(&it).unwrap());
+        [whole_cache, Request::new(&STORY, 3), whole_cache].map(|it| engine.submit(&it).unwrap());
     assert!(step(&mut engine).is_empty() && step(&mut engine).is_empty());
     assert_eq!((engine.running(), engine.waiting()), (1, 2));
     assert!(engine.cancel(third).unwrap().ids.is_empty());

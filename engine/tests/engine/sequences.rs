@@ -13,7 +13,7 @@ fn logits(engine: &mut Engine, sequence: Sequence, tokens: &[u32]) -> Result<Vec
 }
 
 #[test]
-fn a_full_pool_is_refused_and_leaves_other_sequences_sound() {
+fn a_full_cache_is_refused_and_leaves_other_sequences_sound() {
     let mut engine = tiny(256, 2);
     let (kept, greedy) = (engine.begin().unwrap(), engine.begin().unwrap());
     logits(&mut engine, kept, &STORY).unwrap();
@@ -30,7 +30,7 @@ fn a_full_pool_is_refused_and_leaves_other_sequences_sound() {
 }
 
 #[test]
-fn a_request_that_outgrows_the_pool_fails_alone() {
+fn a_request_that_outgrows_the_cache_fails_alone() {
     let mut engine = tiny(256, 2);
     let long = &exl3_fixtures::cases()[2].prompt_ids[..127];
     let outputs = generate(&mut engine, &[Request::new(long, 4), Request::new(&STORY, 4)]);

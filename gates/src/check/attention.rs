@@ -28,7 +28,7 @@ pub fn check(
     let pages = plan.tokens.len().div_ceil(PAGE_TOKENS);
     let cache = LayerCache::new(device, weights, config.sliding_window, Capacity { pages, sequences: 1 })?;
     let (block, input) = (model::Attention::load(device, weights, config)?, upload_f16(device, &x.all())?);
-    // With pages in order, a pool holds the entries in order.
+    // With pages in order, a KV cache holds the entries in order.
     let table = device.upload(&Vec::from_iter(0..pages as u32))?;
     let (output, mut shown) = pass.run(&[], |context, step, first| {
         let input = View::new(input.ptr(), config.hidden_size).from_row(first);
@@ -50,13 +50,13 @@ pub fn check(
     let (keys, queries) = (shown.take(Stage::Keys), shown.take(Stage::Queries));
     stages.keys(&keys, &projected_keys)?;
     let compressors = weights.compressor.iter().chain(weights.indexer.iter().map(|indexer| &indexer.compressor));
-    let pools = compressors.zip(cache.entries()).map(|(compressor, pool)| stages.entries(compressor, pool));
-    let pools = pools.collect::<Result<Vec<Rows>>>()?;
+    let entries = compressors.zip(cache.entries()).map(|(compressor, cached)| stages.entries(compressor, cached));
+    let entries = entries.collect::<Result<Vec<Rows>>>()?;
     let latent = norm::weighted(latent.at(&plan.positions), &weights.q_norm, config.rms_norm_eps);
     let head_queries = stages.queries(&queries, &latent)?;
-    let chosen = stages.chosen(&shown.take(Stage::Chosen), &queries, &latent, pools.get(1))?;
+    let chosen = stages.chosen(&shown.take(Stage::Chosen), &queries, &latent, entries.get(1))?;
     let heads = shown.take(Stage::Heads);
-    stages.heads(&heads, &head_queries, &keys.all(), pools.first(), &chosen)?;
+    stages.heads(&heads, &head_queries, &keys.all(), entries.first(), &chosen)?;
     stages.output(&output, &heads.at(&plan.positions))?;
     Ok(output)
 }
@@ -97,14 +97,14 @@ impl Stages<'_> {
     }
 
     /// Returns the engine's entries.
-    fn entries(&mut self, weights: &Compressor, pool: &Buffer<f16>) -> Result<Rows> {
+    fn entries(&mut self, weights: &Compressor, cached: &Buffer<f16>) -> Result<Rows> {
         let (values, gates) = (self.projection(&weights.wkv)?.all(), self.projection(&weights.wgate)?.all());
         let closing: Vec<usize> =
             self.every_position().chunks_exact(weights.ratio).map(|it| it[it.len() - 1]).collect();
         if closing.is_empty() {
             return Ok(Rows::zeros(0, weights.width));
         }
-        let entries = Rows::widen(weights.width, &pool.read_range(0..closing.len() * weights.width)?);
+        let entries = Rows::widen(weights.width, &cached.read_range(0..closing.len() * weights.width)?);
         let pooled = compressor::pool(weights, &values, &compressor::add_position_bias(weights, gates, 0));
         let (name, actual) = (weights.ape.name().trim_end_matches(".ape"), Observed::new(closing.clone(), &entries));
         self.findings.compare(name, &actual, &closing, |rounding| {

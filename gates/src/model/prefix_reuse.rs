@@ -38,7 +38,7 @@ fn cases(_: &Setup) -> Result<Vec<Case>> {
         Case::new("cancelled-prefill", cancelled_prefill),
         Case::new("fork", fork),
         Case::new("memory-limit", memory_limit),
-        Case::new("pool-takes-pages-back", pool_takes_pages_back),
+        Case::new("cache-takes-pages-back", cache_takes_pages_back),
     ])
 }
 
@@ -180,7 +180,7 @@ fn memory_limit(exam: &mut Exam) -> Result<()> {
 }
 
 /// Four sequences need a page more than is blank. The older snapshot's goes to them, and the other's is left alone.
-fn pool_takes_pages_back(exam: &mut Exam) -> Result<()> {
+fn cache_takes_pages_back(exam: &mut Exam) -> Result<()> {
     let mut pair = Pair::new(exam, 4, ONE_CHUNK)?;
     let [older, newer] = [257, 129].map(|length| pair.prompt(exam, &[], length));
     pair.store(exam, &older)?;

@@ -51,7 +51,7 @@ fn decoder(format: &Format) -> (usize, String) {
 
 /// Whether blocks share out the inputs of a product.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Splitting {
+pub enum SplitK {
     Never,
     /// As for a card of this many multiprocessors.
     For(usize),
@@ -60,9 +60,9 @@ pub enum Splitting {
 }
 
 /// Enough multiprocessors to split every small product as far as it goes.
-pub const SPLIT: Splitting = Splitting::For(132);
+pub const SPLIT_K: SplitK = SplitK::For(132);
 
-impl Splitting {
+impl SplitK {
     pub fn context(self, exam: &Exam) -> Result<Context> {
         exam.context(match self {
             Self::Never => 1,

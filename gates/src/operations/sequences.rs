@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use exl3_device::{Buffer, Device};
-use exl3_engine::cache::{PAGE_TOKENS, Pool, ROLLBACK_TOKENS, Recent};
+use exl3_engine::cache::{KvCache, PAGE_TOKENS, ROLLBACK_TOKENS, Recent};
 use exl3_engine::context::View;
 use exl3_engine::step::{Row, Step};
 use exl3_oracle::Rows;
@@ -84,13 +84,13 @@ impl<T: Float> Rings<T> {
     }
 }
 
-/// Where in a pool the pages in use lie.
+/// Where in a KV cache the pages in use lie.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Place {
     Start,
     /// Beyond element 2³². An offset that wraps finds poisoned pages.
     Past32Bits,
-    /// The last of a pool that holds this many tokens.
+    /// The last of a KV cache that holds this many tokens.
     EndOf(usize),
     /// By turns at the start and there, so that neighbouring keys differ in the upper half of their addresses.
     BothEnds,
@@ -100,16 +100,16 @@ pub enum Place {
 }
 
 #[derive(Clone, Copy)]
-pub struct PoolShape {
+pub struct KvCacheShape {
     pub ratio: usize,
     pub width: usize,
     pub place: Place,
     pub poison: Poison,
 }
 
-/// A pool with shuffled pages. Spare slots of its tables name a poisoned page, so a stray read shows and does not fault.
+/// A KV cache with shuffled pages. Spare slots of its tables name a poisoned page, so a stray read shows and does not fault.
 pub struct Pages {
-    shape: PoolShape,
+    shape: KvCacheShape,
     entries: Buffer<f16>,
     in_use: Range<usize>,
     tables: Vec<u32>,
@@ -119,7 +119,7 @@ pub struct Pages {
 
 impl Pages {
     /// With a page for each position of `spans`.
-    pub fn new(exam: &mut Exam, shape: PoolShape, spans: impl IntoIterator<Item = Span>) -> Result<Self> {
+    pub fn new(exam: &mut Exam, shape: KvCacheShape, spans: impl IntoIterator<Item = Span>) -> Result<Self> {
         let pages = |(sequence, positions): Span| {
             (positions.start / PAGE_TOKENS..positions.end.div_ceil(PAGE_TOKENS)).map(move |page| (sequence, page))
         };
@@ -151,9 +151,9 @@ impl Pages {
         Ok(Self { shape, entries, in_use, on_device: exam.device.upload(&tables)?, tables, pitch })
     }
 
-    pub fn pool(&self) -> Pool {
+    pub fn kv_cache(&self) -> KvCache {
         let tables = View::new(self.on_device.ptr(), self.pitch);
-        Pool::new(self.entries.ptr(), tables, self.shape.ratio, self.shape.width)
+        KvCache::new(self.entries.ptr(), tables, self.shape.ratio, self.shape.width)
     }
 
     /// Writes entries that follow one another within a page.

@@ -63,9 +63,9 @@ fn a_projects_automatic_mutant_is_caught_if_any_gate_catches_it_and_may_be_waive
 fn mutants_behind_switches_have_the_outcomes_of_their_own_builds_and_can_be_resumed() {
     let sandbox = Sandbox::with(&[]);
     let words = "gate sampler --mutate auto --sample 10 --device cpu --json";
-    let swept = sandbox.lab(words);
-    assert!(!swept.stderr.contains("warning"), "{swept:?}");
-    let record = swept.json();
+    let first = sandbox.lab(words);
+    assert!(!first.stderr.contains("warning"), "{first:?}");
+    let record = first.json();
     let mut alone = "gate sampler --device cpu --json -o alone".to_owned();
     for (index, mutant) in mutants(&record).iter().enumerate() {
         sandbox.write(&format!("{index}.diff"), mutant["diff"].as_str().unwrap());
@@ -79,7 +79,7 @@ fn mutants_behind_switches_have_the_outcomes_of_their_own_builds_and_can_be_resu
     // One that only a GPU compiles has no result here.
     let results = mutants(&record).iter().filter(|it| it["left_out"].is_null()).count();
     assert_eq!(
-        resumed.is(swept.exit, &format!("{results} of {results} results still hold")).json()["score"],
+        resumed.is(first.exit, &format!("{results} of {results} results still hold")).json()["score"],
         record["score"]
     );
 }

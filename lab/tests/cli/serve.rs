@@ -49,7 +49,7 @@ fn text_of(answer: &Answer, streams: bool) -> String {
 }
 
 #[test]
-fn two_hundred_mixed_requests_in_a_small_pool_are_each_right_or_refused_and_every_page_comes_back() {
+fn two_hundred_mixed_requests_in_a_small_cache_are_each_right_or_refused_and_every_page_comes_back() {
     let sandbox = with_model(&cut_down(2));
     let (kinds, served) = (kinds(&sandbox), Served::start(&sandbox, "--context 512 --sequences 3 --queue 5"));
     let (next, right) = (AtomicUsize::new(0), AtomicUsize::new(0));

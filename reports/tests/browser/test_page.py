@@ -115,7 +115,7 @@ def test_hostile_text_stays_text(report, pages):
 
 
 def test_twenty_thousand_mutants_make_a_small_document(report):
-    page = report("sweep")
+    page = report("many_mutants")
     assert len(each(page, "body *", "tagName")) < 5000
     assert each(page, ".pager span") == ["1 to 50 of 20,000 mutants"]
     page.click("#next")

@@ -65,7 +65,7 @@ pub fn hostile() -> Run {
 }
 
 /// Twenty gates with 1,000 automatic mutants each, of which one in a hundred is missed.
-pub fn sweep() -> Run {
+pub fn many_mutants() -> Run {
     let mut run = main_job();
     let gate = run.gates.remove(0);
     let mutant = |index: usize| {

@@ -82,8 +82,8 @@ fn users_text_steers_no_terminal_workflow_or_markup() {
 }
 
 #[test]
-fn a_sweep_still_fits_a_pull_request_and_a_job_log() {
-    let report = Report::new(sweep());
+fn many_mutants_still_fit_a_pull_request_and_a_job_log() {
+    let report = Report::new(many_mutants());
     assert!(report.markdown().len() < 65_536);
     assert_eq!(report.annotations(Path::new("")).lines().count(), 10);
     let terminal = report.terminal(false);

@@ -28,7 +28,7 @@ fn the_page_works_in_a_browser() {
         ("test-cases", Report::new(test_cases())),
         ("judged", Report::new(judged())),
         ("hostile", Report::new(hostile())),
-        ("sweep", Report::new(sweep())),
+        ("many_mutants", Report::new(many_mutants())),
     ] {
         std::fs::write(folder.path().join(format!("{name}.html")), report.html()).unwrap();
     }

@@ -1,6 +1,6 @@
 //! The built-in gates' side of the runner, against a worker that only pretends.
 
-mod sweep;
+mod automatic;
 
 use std::fs;
 use std::path::Path;

@@ -109,7 +109,7 @@ impl Experts {
             Input::Tokens { .. } => (2 * self.units.most_panels, self.hidden_groups()),
             Input::Intermediate(_) => (self.hidden_groups(), self.units.fewest_panels),
         };
-        let splits = self.splits(context, plan, panels, groups);
+        let splits = self.split_k(context, plan, panels, groups);
         let values = context.scratch(splits * plan.slot_count(), panels * GROUP)?;
         let split_stride = (plan.slot_count() * panels * GROUP) as u64;
 
@@ -144,7 +144,7 @@ impl Experts {
     }
 
     /// Both arms write one buffer, so they split alike. Only the per-expert arm counts arrivals.
-    fn splits(&self, context: &Context, plan: &Dispatch, panels: usize, groups: usize) -> usize {
+    fn split_k(&self, context: &Context, plan: &Dispatch, panels: usize, groups: usize) -> usize {
         let (first, last) = (&plan.schedules[0], &plan.schedules[plan.schedules.len() - 1]);
         let is_round = plan.tokens <= ROUND_ROWS;
         // Of the longest round, so that every round decides alike.
@@ -156,9 +156,9 @@ impl Experts {
         if last.arm == args::Arm::PerExpert && panels * most_jobs > ARRIVAL_COUNTERS {
             1
         } else if is_round {
-            Tile::round_splits(panels * plan.slots_per_token, groups, &context.tuning)
+            Tile::round_split_k(panels * plan.slots_per_token, groups, &context.tuning)
         } else {
-            first.tile.splits(panels * first.most_jobs, groups, &context.tuning)
+            first.tile.split_k(panels * first.most_jobs, groups, &context.tuning)
         }
     }
 

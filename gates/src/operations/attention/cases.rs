@@ -19,8 +19,8 @@ const WINDOW: Scenario = Scenario {
     place: Place::Start,
     poison: Poison::Nan,
 };
-const POOL: Scenario = Scenario { window: 30, ratio: 4, ..WINDOW };
-const SPLIT: Scenario = Scenario { multiprocessors: 132, ..POOL };
+const CACHED: Scenario = Scenario { window: 30, ratio: 4, ..WINDOW };
+const SPLIT_KV: Scenario = Scenario { multiprocessors: 132, ..CACHED };
 
 pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let case = |name: &str, scenario: Scenario, spans: &[Span]| scenario.case(name, spans);
@@ -31,36 +31,45 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let mut cases = vec![
         case("window-edge", WINDOW, &[(1, 0..2), (0, 6..10), (2, FAR - 1..FAR + 1)]),
         case("step-longer-than-window", Scenario { window: 3, poison: Poison::Large, ..WINDOW }, &[(3, 10..16)]),
-        case("every-place-in-a-block", Scenario { heads: 9, ..POOL }, &[(1, 2..8), (0, 138..140)]),
-        case("pages-past-32-bits", Scenario { place: Place::Past32Bits, ..POOL }, &[(1, 135..136)]),
-        case("pages-8-gib-apart", Scenario { place: Place::BothEnds, window: 29, ..POOL }, &[(1, 135..136)]),
-        case("scores-near-100", Scenario { heads: 16, level: 100.0, ..POOL }, &[(0, 160..162)]),
+        case("every-place-in-a-block", Scenario { heads: 9, ..CACHED }, &[(1, 2..8), (0, 138..140)]),
+        case("pages-past-32-bits", Scenario { place: Place::Past32Bits, ..CACHED }, &[(1, 135..136)]),
+        case("pages-8-gib-apart", Scenario { place: Place::BothEnds, window: 29, ..CACHED }, &[(1, 135..136)]),
+        case("scores-near-100", Scenario { heads: 16, level: 100.0, ..CACHED }, &[(0, 160..162)]),
         split(
             "top-k-with-idle-splits",
-            top(36, Scenario { heads: 5, ..SPLIT }),
+            top(36, Scenario { heads: 5, ..SPLIT_KV }),
             &[(2, 0..1), (0, 142..144), (1, 300..302)],
         ),
-        split("scores-near-minus-100", Scenario { heads: 16, level: -100.0, ..SPLIT }, &[(0, 160..162)]),
-        split("far-window", Scenario { window: 33, ratio: 0, ..SPLIT }, &[(1, FAR..FAR + 1), (0, 31..33)]),
-        split("32-splits", Scenario { heads: 1, window: 128, ..SPLIT }, &[(1, 3700..3701)]),
-        case("ten-tiles-in-a-block", top(270, POOL), &[(1, 1200..1201)]),
-        case("17-heads-narrow", Scenario { heads: 17, multiprocessors: 3, ..POOL }, &[(0, 20..22)]).launching([NARROW]),
-        wide("17-heads", top(40, Scenario { heads: 17, poison: Poison::Large, ..POOL }), &[(1, 9..10), (0, 200..202)]),
-        wide("57-heads", Scenario { heads: 57, multiprocessors: 2, ..POOL }, &[(1, 430..431)]),
+        split("scores-near-minus-100", Scenario { heads: 16, level: -100.0, ..SPLIT_KV }, &[(0, 160..162)]),
+        split("far-window", Scenario { window: 33, ratio: 0, ..SPLIT_KV }, &[(1, FAR..FAR + 1), (0, 31..33)]),
+        split("32-splits", Scenario { heads: 1, window: 128, ..SPLIT_KV }, &[(1, 3700..3701)]),
+        case("ten-tiles-in-a-block", top(270, CACHED), &[(1, 1200..1201)]),
+        case("17-heads-narrow", Scenario { heads: 17, multiprocessors: 3, ..CACHED }, &[(0, 20..22)])
+            .launching([NARROW]),
+        wide(
+            "17-heads",
+            top(40, Scenario { heads: 17, poison: Poison::Large, ..CACHED }),
+            &[(1, 9..10), (0, 200..202)],
+        ),
+        wide("57-heads", Scenario { heads: 57, multiprocessors: 2, ..CACHED }, &[(1, 430..431)]),
         split(
             "41-heads-ratio-128",
-            Scenario { heads: 41, window: 128, ratio: 128, multiprocessors: 18, poison: Poison::Large, ..POOL },
+            Scenario { heads: 41, window: 128, ratio: 128, multiprocessors: 18, poison: Poison::Large, ..CACHED },
             &[(0, 126..128), (1, 383..384)],
         ),
-        wide("57-heads-split", Scenario { heads: 57, multiprocessors: 16, ..POOL }, &round).launching([MERGE]),
-        split("65-rows", Scenario { heads: 1, ..SPLIT }, &[(1, 3..68)]),
+        wide("57-heads-split", Scenario { heads: 57, multiprocessors: 16, ..CACHED }, &round).launching([MERGE]),
+        split("65-rows", Scenario { heads: 1, ..SPLIT_KV }, &[(1, 3..68)]),
         case("260-rows", Scenario { heads: 1, ..WINDOW }, &[(1, 3..263)]),
-        split("31-splits-of-scores-near-100000", Scenario { level: 1e5, is_flat: true, ..SPLIT }, &[(1, 3847..3848)])
-            .engine_only(),
+        split(
+            "31-splits-of-scores-near-100000",
+            Scenario { level: 1e5, is_flat: true, ..SPLIT_KV },
+            &[(1, 3847..3848)],
+        )
+        .engine_only(),
     ];
     cases.extend(at_the_limits());
     if setup.full_size {
-        let flash = Scenario { heads: 64, window: 128, ..SPLIT };
+        let flash = Scenario { heads: 64, window: 128, ..SPLIT_KV };
         let (decode, round) = ([(1, FAR - 1..FAR), (0, 4096..4097)], [(1, FAR - 34..FAR)]);
         for (kind, scenario) in [("ratio-4", top(512, flash)), ("ratio-128", Scenario { ratio: 128, ..flash })] {
             cases.push(split(&format!("v4-flash-{kind}-decode"), scenario, &decode).gpu_only());
@@ -76,20 +85,20 @@ fn at_the_limits() -> [Case; 7] {
     [
         Case::at_limits([limits::HEADS], |name, [heads]| Scenario { heads, ..WINDOW }.case(name, &[(1, 9..10)])),
         Case::at_limits([limits::SEQUENCES], |name, [sequences]| {
-            Scenario { window: 128, ..POOL }.case(name, &[(sequences - 1, 140..141), (256, 5..6)])
+            Scenario { window: 128, ..CACHED }.case(name, &[(sequences - 1, 140..141), (256, 5..6)])
         }),
         Case::at_limits([limits::CONTEXT], |name, [tokens]| {
-            Scenario { ratio: 128, place: Place::EndOf(tokens), ..POOL }.case(name, &[(1, 600..601)])
+            Scenario { ratio: 128, place: Place::EndOf(tokens), ..CACHED }.case(name, &[(1, 600..601)])
         }),
         Case::at_limits([limits::POSITIONS], |name, [positions]| {
-            Scenario { top_k: Some(36), ..POOL }.case(name, &last_of(positions))
+            Scenario { top_k: Some(36), ..CACHED }.case(name, &last_of(positions))
         }),
         Case::at_limits([limits::INDEX_TOP_K], |name, [top_k]| {
-            Scenario { top_k: Some(top_k), ..SPLIT }.case(name, &last_of(5 * top_k))
+            Scenario { top_k: Some(top_k), ..SPLIT_KV }.case(name, &last_of(5 * top_k))
         }),
         // The most keys that one block can get.
         Case::at_limits([limits::WINDOW, limits::POSITIONS], |name, [window, positions]| {
-            Scenario { window, ratio: 128, ..POOL }.case(name, &last_of(positions))
+            Scenario { window, ratio: 128, ..CACHED }.case(name, &last_of(positions))
         }),
         Case::at_limits([limits::CHUNK], |name, [rows]| {
             Scenario { heads: 1, window: 2, ..WINDOW }.case(name, &[(1, 3..3 + rows)])

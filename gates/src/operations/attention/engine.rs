@@ -13,7 +13,7 @@ use super::scenario::{Drawn, Scenario};
 use crate::harness::values::stacked;
 use crate::harness::{Exam, Result};
 use crate::operations::memory::Padded;
-use crate::operations::sequences::{Batch, Pages, PoolShape, Rings, Span};
+use crate::operations::sequences::{Batch, KvCacheShape, Pages, Rings, Span};
 use crate::problem::Arithmetic;
 
 pub const NARROW: &str = "attention<2>";
@@ -29,8 +29,8 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], drawn: &[Dra
     let taken = spans.iter().zip(drawn).flat_map(|((sequence, _), drawn)| {
         drawn.numbers.iter().map(move |number| (*sequence, number * ratio..(number + 1) * ratio))
     });
-    let pool = PoolShape { ratio, width: HEAD_WIDTH, place, poison };
-    let pages = (ratio > 0).then(|| Pages::new(exam, pool, taken.chain(spans.iter().cloned()))).transpose()?;
+    let shape = KvCacheShape { ratio, width: HEAD_WIDTH, place, poison };
+    let pages = (ratio > 0).then(|| Pages::new(exam, shape, taken.chain(spans.iter().cloned()))).transpose()?;
     for ((sequence, positions), Drawn { problem, numbers }) in spans.iter().zip(drawn) {
         for back in 1..=positions.start.min(window - 1) {
             rings.write(*sequence, positions.start - back, problem.window.row(earlier_keys(problem) - back))?;
@@ -49,7 +49,7 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], drawn: &[Dra
     let chosen = scenario.top_k.map(choices).transpose()?;
     let keys = Keys {
         window: rings.with_step(new_keys.view()),
-        pool: pages.as_ref().map(Pages::pool),
+        kv_cache: pages.as_ref().map(Pages::kv_cache),
         chosen: chosen.as_ref().zip(scenario.top_k).map(|(chosen, top_k)| View::new(chosen.ptr(), top_k)),
     };
 

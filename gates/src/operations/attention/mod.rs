@@ -1,4 +1,4 @@
-//! `attention`: the window, the paged pool, the sinks and the turn back.
+//! `attention`: the window, the paged KV cache, the sinks and the turn back.
 
 mod cases;
 mod engine;
@@ -12,7 +12,7 @@ use crate::harness::Gate;
 
 pub const GATE: Gate = Gate {
     name: "attention",
-    about: "Attention over the sliding window and the paged pool",
+    about: "Attention over the sliding window and the paged KV cache",
     files: &["attention.cu"],
     launches: |_| [engine::NARROW, engine::WIDE, engine::MERGE].map(String::from).into(),
     whole_model: false,

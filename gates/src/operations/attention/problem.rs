@@ -58,9 +58,9 @@ impl Problem for Attention {
     fn about(&self) -> String {
         let Parameters { first_position, sliding_window, .. } = self.parameters;
         let (rows, heads) = (counted(self.queries.count(), "row"), counted(self.sinks.shape()[0], "head"));
-        let pool = self.entries.count();
+        let cached = self.entries.count();
         format!(
-            "{rows} of {heads} from position {first_position}, with a window of {sliding_window} and a pool of {pool}"
+            "{rows} of {heads} from position {first_position}, with a window of {sliding_window} and a KV cache of {cached}"
         )
     }
 

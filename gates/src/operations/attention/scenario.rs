@@ -24,7 +24,7 @@ const SHARED_VALUE: f64 = 4.0;
 pub struct Scenario {
     pub heads: usize,
     pub window: usize,
-    /// Zero in a layer with no pool.
+    /// Zero in a layer with no KV cache.
     pub ratio: usize,
     pub top_k: Option<usize>,
     /// What all scores and sinks lie around.
@@ -41,7 +41,7 @@ pub struct Scenario {
 /// A span's problem holds only the entries that some row takes.
 pub struct Drawn {
     pub problem: Attention,
-    /// The number that each of them has in its sequence's pool.
+    /// The number that each of them has in its sequence's KV cache.
     pub numbers: Vec<usize>,
 }
 

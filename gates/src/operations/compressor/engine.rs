@@ -1,9 +1,9 @@
-//! Our engine as the subject of the compressors: the entries that its steps leave in the pools, and the rows that they
+//! Our engine as the subject of the compressors: the entries that its steps leave in the KV caches, and the rows that they
 //! leave in the rings.
 
 use bytemuck::Zeroable;
 use exl3_checkpoint::{Compressor, Config};
-use exl3_engine::cache::Pool;
+use exl3_engine::cache::KvCache;
 use exl3_engine::ops::attend::HEAD_WIDTH;
 use exl3_engine::ops::compressor::Compressors;
 use exl3_engine::ops::remember::remember;
@@ -15,7 +15,7 @@ use super::scenario::{Drawn, Histories, History, Scenario, Steps};
 use crate::harness::values::normal;
 use crate::harness::{Exam, Result};
 use crate::operations::memory::{Float, Padded, Poison};
-use crate::operations::sequences::{Batch, Pages, Place, PoolShape, Rings, Span};
+use crate::operations::sequences::{Batch, KvCacheShape, Pages, Place, Rings, Span};
 use crate::problem::{self, Arithmetic, Problem};
 
 /// The rings that the engine keeps, and the whole of each sequence to hold them to.
@@ -69,12 +69,12 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, steps: &Steps, drawn: &Drawn
     let (context, rope) = (exam.context(1)?, Rope::load(&device, &config, true)?);
 
     let pages_of = |&Compressor { width, .. }: &Compressor| {
-        // A far pool takes 8 GiB of a GPU, so there is only one.
+        // A far KV cache takes 8 GiB of a GPU, so there is only one.
         let place = if width == HEAD_WIDTH { place } else { Place::Start };
-        Pages::new(exam, PoolShape { ratio, width, place, poison }, steps.concat())
+        Pages::new(exam, KvCacheShape { ratio, width, place, poison }, steps.concat())
     };
     let pages = drawn.weights.iter().map(pages_of).collect::<Result<Vec<_>>>()?;
-    let pools = [0, 1].map(|index| pages.get(index).map_or(Pool::zeroed(), Pages::pool));
+    let kv_caches = [0, 1].map(|index| pages.get(index).map_or(KvCache::zeroed(), Pages::kv_cache));
     let keys = Rings::<f16>::new(&device, &steps.concat(), scenario.window, HEAD_WIDTH, poison)?;
     let projected = Rings::<f32>::new(&device, &steps.concat(), slots, operation.vector_width(), poison)?;
     let mut keys = TrackedRings::new("window", keys, poison);
@@ -85,7 +85,7 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, steps: &Steps, drawn: &Drawn
         let (new_keys, new_projected) = (keys.add(exam, spans, &new_keys)?, projected.add(exam, spans, new_projected)?);
         let recent = projected.rings.with_step(new_projected.view());
         if index > 0 || batch.rows[0].position == 0 {
-            operation.forward(&context, &batch.step(), &rope, recent, pools)?;
+            operation.forward(&context, &batch.step(), &rope, recent, kv_caches)?;
         }
         remember(&context, &batch.step(), keys.rings.with_step(new_keys.view()), Some(recent))?;
         keys.check(exam)?;

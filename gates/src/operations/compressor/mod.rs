@@ -1,4 +1,4 @@
-//! `compressor`: the entries that a series of steps leaves in the pools, and the rows that it leaves in the rings.
+//! `compressor`: the entries that a series of steps leaves in the KV caches, and the rows that it leaves in the rings.
 
 mod cases;
 mod engine;

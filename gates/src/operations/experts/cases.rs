@@ -8,7 +8,7 @@ use super::scenario::{Ranks, Scenario};
 use super::{combinations, engine, real_weights};
 use crate::harness::{Case, Result, Setup};
 use crate::operations::gemm::Tile::{Resident, Streamed};
-use crate::operations::gemm::{MCG_3, SPLIT, Splitting, mcg};
+use crate::operations::gemm::{MCG_3, SPLIT_K, SplitK, mcg};
 use crate::operations::layers::{overflow_bias, overflow_fp16_sums, overflow_inputs};
 
 pub fn of_moe_fused(setup: &Setup) -> Result<Vec<Case>> {
@@ -34,25 +34,25 @@ fn few_rows() -> Vec<Scenario> {
     let two_experts = |name| Scenario::new(name, &[2, 1], 1, Resident);
     let one_token = |name| Scenario::new(name, &[1, 0, 1, 1, 1, 0, 1, 1], 6, Resident);
     vec![
-        Scenario { hidden: 256, intermediate: 512, splitting: SPLIT, ..two_experts("two-experts-three-tokens") },
+        Scenario { hidden: 256, intermediate: 512, split_k: SPLIT_K, ..two_experts("two-experts-three-tokens") },
         Scenario { limit: 10.0, deviation: 12.0, shared: shared(128), ..resident("past-the-clamp") },
         Scenario { limit: 1.0, deviation: 2.0, shared: shared(128), ..resident("limit-of-one") },
         Scenario { limit: 0.0, deviation: 8.0, ..resident("no-limit") },
         Scenario::new("idle-experts-and-a-repeated-id", &[0, 4, 0, 2, 0], 2, Resident),
         Scenario { hidden: 256, shared: shared(128), ..one_token("one-token") },
         Scenario { hidden: 198, intermediate: 139, ..resident("padded-widths") },
-        Scenario { ranks: Ranks::Joined(2), splitting: SPLIT, ..resident("ranks-that-join") },
+        Scenario { ranks: Ranks::Joined(2), split_k: SPLIT_K, ..resident("ranks-that-join") },
         Scenario { ranks: Ranks::Apart(2), shared: shared(128), ..one_token("ranks-that-do-not-join") },
-        Scenario { hidden: 256, shared: shared(384), splitting: SPLIT, ..resident("wide-shared-expert") },
-        Scenario { intermediate: 384, shared: shared(256), splitting: SPLIT, ..resident("narrow-shared-expert") },
-        Scenario { hidden: 1152, splitting: SPLIT, ..Scenario::new("nine-splits", &[1], 1, Resident) },
+        Scenario { hidden: 256, shared: shared(384), split_k: SPLIT_K, ..resident("wide-shared-expert") },
+        Scenario { intermediate: 384, shared: shared(256), split_k: SPLIT_K, ..resident("narrow-shared-expert") },
+        Scenario { hidden: 1152, split_k: SPLIT_K, ..Scenario::new("nine-splits", &[1], 1, Resident) },
         Scenario {
             hidden: 384,
             change: |mlp, random| [&mut mlp.w1, &mut mlp.w3].into_iter().for_each(|it| overflow_fp16_sums(it, random)),
             ..resident("sums-past-fp16")
         },
         Scenario { hidden: 256, shared: shared(128), ..streamed("tile-8") },
-        Scenario { hidden: 198, intermediate: 138, splitting: SPLIT, ..streamed("tile-8-split") },
+        Scenario { hidden: 198, intermediate: 138, split_k: SPLIT_K, ..streamed("tile-8-split") },
         // One more than the warps in a block of the gather and activation kernels.
         Scenario { hidden: 1152, intermediate: 1152, ..Scenario::new("nine-panels", &[5], 1, Streamed(8)) },
     ]
@@ -71,12 +71,12 @@ pub(super) fn one_gate_only() -> Vec<Scenario> {
         Scenario {
             biased: true,
             intermediate: 139,
-            splitting: SPLIT,
+            split_k: SPLIT_K,
             ..Scenario::new("bias", &[2, 1, 2, 3], 2, Resident)
         },
         // With the other padded cases, these end at each place in a lane's four columns.
-        Scenario { intermediate: 137, splitting: SPLIT, ..Scenario::new("137-wide", &[2, 1], 1, Resident) },
-        Scenario { intermediate: 140, splitting: SPLIT, ..Scenario::new("140-wide", &[2, 1], 1, Resident) },
+        Scenario { intermediate: 137, split_k: SPLIT_K, ..Scenario::new("137-wide", &[2, 1], 1, Resident) },
+        Scenario { intermediate: 140, split_k: SPLIT_K, ..Scenario::new("140-wide", &[2, 1], 1, Resident) },
         // One more than the planning block has threads. One token would get no plan.
         Scenario { shared: Some((128, MCG_3)), ..Scenario::new("1025-units", &first_and_last_of_1024, 2, Resident) },
     ]
@@ -103,14 +103,14 @@ fn beyond_other_subjects() -> Vec<Scenario> {
             shared: Some((128, MCG_3)),
             ..Scenario::new("one-token-in-289-slots", &[1; 32], 32, Resident)
         },
-        Scenario { hidden: 256, splitting: SPLIT, ..Scenario::new("200-rows-in-a-round", &[200, 56], 4, Streamed(64)) },
+        Scenario { hidden: 256, split_k: SPLIT_K, ..Scenario::new("200-rows-in-a-round", &[200, 56], 4, Streamed(64)) },
         // The last bias ends a panel before the grid does, and the down projection has an odd number of tiles.
         Scenario {
             hidden: 384,
             intermediate: 384,
             shared: Some((256, MCG_3)),
             biased: true,
-            splitting: SPLIT,
+            split_k: SPLIT_K,
             ..resident("narrow-shared-expert-with-bias", &[2, 1, 3, 2])
         },
     ];
@@ -121,7 +121,7 @@ fn beyond_other_subjects() -> Vec<Scenario> {
 fn many_rows() -> Vec<Scenario> {
     let both_ways = |name: &str, loads: &[usize], top_k, rows| {
         let plain = Scenario::new(name, loads, top_k, Streamed(rows));
-        let split = Scenario { name: format!("{name}-split"), hidden: 256, splitting: SPLIT, ..plain.clone() };
+        let split = Scenario { name: format!("{name}-split"), hidden: 256, split_k: SPLIT_K, ..plain.clone() };
         [Scenario { hidden: 256, intermediate: 256, ..plain }, split]
     };
     let mut scenarios = Vec::from(both_ways("tile-16", &[17, 16, 1, 6], 2, 16));
@@ -141,10 +141,10 @@ fn at_the_limits() -> [Case; 6] {
             case(Scenario { biased: true, ..Scenario::new(name, &last_of(experts, &[1; 5]), 1, Streamed(8)) })
         }),
         Case::at_limits([limits::HIDDEN], |name, [hidden]| {
-            case(Scenario { hidden, splitting: Splitting::For(1), ..Scenario::new(name, &[5], 1, Streamed(8)) })
+            case(Scenario { hidden, split_k: SplitK::For(1), ..Scenario::new(name, &[5], 1, Streamed(8)) })
         }),
         Case::at_limits([limits::INTERMEDIATE], |name, [intermediate]| {
-            case(Scenario { intermediate, splitting: Splitting::For(1), ..Scenario::new(name, &[1], 1, Resident) })
+            case(Scenario { intermediate, split_k: SplitK::For(1), ..Scenario::new(name, &[1], 1, Resident) })
         }),
         Case::at_limits([limits::UNITS, limits::EXPERTS_PER_TOKEN], |name, [units, top_k]| {
             let loads = last_of(units / 4, &vec![1; 3 * top_k]);
@@ -154,10 +154,7 @@ fn at_the_limits() -> [Case; 6] {
         Case::at_limits([limits::CHUNK], |name, [rows]| case(Scenario::new(name, &[rows], 1, Streamed(128)))),
         // More than 2¹⁶ slots, which would take the cpu device minutes.
         Case::at_limits([limits::CHUNK, limits::EXPERTS_PER_TOKEN], |name, [rows, top_k]| {
-            case(Scenario {
-                splitting: Splitting::Native,
-                ..Scenario::new(name, &vec![rows; top_k], top_k, Streamed(128))
-            })
+            case(Scenario { split_k: SplitK::Native, ..Scenario::new(name, &vec![rows; top_k], top_k, Streamed(128)) })
         }),
     ]
 }
@@ -177,7 +174,7 @@ fn full_size(setup: &Setup) -> Vec<Scenario> {
             ranks: Ranks::Joined(ranks),
             shared: Some((2048, shared)),
             limit: 10.0,
-            splitting: Splitting::Native,
+            split_k: SplitK::Native,
             ..Scenario::new(&format!("v4-flash-{layout}-{tokens}-tokens"), &loads, 6, tile)
         })
     };

@@ -14,7 +14,7 @@ use super::problem::Block;
 use super::scenario::{Ranks, Scenario};
 use crate::harness::values::{upload_f16, upload_f32};
 use crate::harness::{Case, Exam, Expected, Result, require};
-use crate::operations::gemm::{Splitting, Tile, compared_rows};
+use crate::operations::gemm::{SplitK, Tile, compared_rows};
 use crate::operations::router::problem::without_experts;
 use crate::problem::{Arithmetic, id_rows};
 
@@ -53,7 +53,7 @@ pub fn overflowing(scenario: Scenario) -> Case {
 /// `thresholds` holds each value of `Tuning::fused_rows` that `compare` runs with.
 fn case(scenario: Scenario, thresholds: &[usize], compare: fn(&mut Exam, &Loaded) -> Result<()>) -> Case {
     let kernels = thresholds.iter().flat_map(|&fused_rows| kernels(&scenario, fused_rows)).collect();
-    let is_full_size = scenario.splitting == Splitting::Native;
+    let is_full_size = scenario.split_k == SplitK::Native;
     let case = Case::new(scenario.name.clone(), move |exam| {
         let loaded = Loaded::new(exam, &scenario)?;
         compare(exam, &loaded)
@@ -120,7 +120,7 @@ impl Loaded {
     }
 
     fn compared(&self) -> Vec<usize> {
-        compared_rows(self.block.x.count(), self.scenario.splitting == Splitting::Native)
+        compared_rows(self.block.x.count(), self.scenario.split_k == SplitK::Native)
     }
 
     fn expect(&self, exam: &Exam) -> Expected {
@@ -136,7 +136,7 @@ impl Loaded {
                 sender.send(words.chunks(seen.width).map(|slot| (slot[0] as usize, slot[1] == 0)).collect()).ok();
             }
         };
-        let mut context = self.scenario.splitting.context(exam)?.observed_by(Some(Arc::new(Mutex::new(observer))));
+        let mut context = self.scenario.split_k.context(exam)?.observed_by(Some(Arc::new(Mutex::new(observer))));
         // The default is left alone, since it is part of what is tested.
         if fused_rows != FUSED_ROWS {
             context.tuning.fused_rows = fused_rows;
@@ -150,11 +150,11 @@ impl Loaded {
         // The first output stays alive, or the second would find the right values already in its memory.
         let output = forward(&context)?;
         let y = Rows::widen(self.block.x.width(), &output.read()?);
-        self.scenario.splitting.check(exam)?;
+        self.scenario.split_k.check(exam)?;
         let slots: Vec<_> = slots.try_recv().unwrap_or_default();
         let planned = if has_plan(&self.scenario, fused_rows) { self.slots(fused_rows) } else { Vec::new() };
         exam.same("each slot's unit, and whether it is fused", &slots, &planned)?;
-        if self.scenario.splitting != Splitting::Never {
+        if self.scenario.split_k != SplitK::Never {
             // With no observer the host never waits, so each launch overlaps the one before.
             let context = context.observed_by(None);
             exam.repeats(&y, || Ok(Rows::widen(y.width(), &forward(&context)?.read()?)))?;

@@ -11,7 +11,7 @@ use exl3_oracle::Rows;
 use super::problem::Block;
 use crate::harness::values::{normal, upload_f16};
 use crate::harness::{Case, Exam, Result, Setup};
-use crate::operations::gemm::{MCG_3, SPLIT, Tile, mcg};
+use crate::operations::gemm::{MCG_3, SPLIT_K, Tile, mcg};
 use crate::operations::real::embedded_block;
 use crate::operations::router::engine::route;
 use crate::operations::router::problem::{Input, Routing};
@@ -85,7 +85,7 @@ fn cut_down(mut moe: Moe, seed: u64) -> Moe {
 }
 
 fn examine(exam: &mut Exam, routing: &Routing, x: Rows) -> Result<()> {
-    let (input, context) = (upload_f16(&exam.device, &x)?, SPLIT.context(exam)?);
+    let (input, context) = (upload_f16(&exam.device, &x)?, SPLIT_K.context(exam)?);
     let (routed, chosen) = route(exam, &context, routing)?;
     let experts = Experts::load(&exam.device, &routing.moe)?;
     let output = experts.forward(&context, input.ptr(), TOKENS, routed.ids.ptr(), routed.weights.ptr())?;

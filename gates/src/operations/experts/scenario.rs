@@ -7,7 +7,7 @@ use rand::seq::SliceRandom;
 
 use super::problem::Block;
 use crate::harness::values::normal;
-use crate::operations::gemm::{MCG_3, Splitting, Tile};
+use crate::operations::gemm::{MCG_3, SplitK, Tile};
 use crate::operations::layers::{add_bias, exl3};
 use crate::problem::Generator;
 
@@ -36,7 +36,7 @@ pub struct Scenario {
     // The rest concerns the engine alone.
     /// The tile that the fused arm must take.
     pub tile: Tile,
-    pub splitting: Splitting,
+    pub split_k: SplitK,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,7 +53,7 @@ impl Scenario {
             loads: loads.to_vec(),
             top_k,
             tile,
-            splitting: Splitting::Never,
+            split_k: SplitK::Never,
             hidden: 128,
             intermediate: 128,
             ranks: Ranks::Joined(1),

@@ -11,13 +11,13 @@ use super::scenario::{RATIO, Scenario};
 use crate::harness::values::stacked;
 use crate::harness::{Exam, Result};
 use crate::operations::memory::{Padded, Poison};
-use crate::operations::sequences::{Batch, Pages, PoolShape, Span};
+use crate::operations::sequences::{Batch, KvCacheShape, Pages, Span};
 use crate::problem::Arithmetic;
 
 pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], searches: &[Search]) -> Result<()> {
     let Scenario { heads, top_k, place, poison, .. } = scenario;
-    let (device, pool) = (exam.device.clone(), PoolShape { ratio: RATIO, width: INDEX_WIDTH, place, poison });
-    let pages = Pages::new(exam, pool, spans.iter().map(|(sequence, positions)| (*sequence, 0..positions.end)))?;
+    let (device, shape) = (exam.device.clone(), KvCacheShape { ratio: RATIO, width: INDEX_WIDTH, place, poison });
+    let pages = Pages::new(exam, shape, spans.iter().map(|(sequence, positions)| (*sequence, 0..positions.end)))?;
     for ((sequence, positions), search) in spans.iter().zip(searches) {
         let (per_page, keys) = (PAGE_TOKENS / RATIO, &search.keys.values()[..positions.end / RATIO * INDEX_WIDTH]);
         for (page, values) in keys.chunks(per_page * INDEX_WIDTH).enumerate() {
@@ -36,14 +36,14 @@ pub fn examine(exam: &mut Exam, scenario: Scenario, spans: &[Span], searches: &[
     let queries = Padded::<f16>::upload(&device, &queries, poison)?;
     let weights = Padded::<f32>::upload(&device, &weights, poison)?;
     let alarms = Padded::<f16>::unwritten(&device, step.count, 1, Poison::Large)?;
-    let chosen = operation.forward(&context, &step, queries.view(), weights.view(), pages.pool(), alarms.view())?;
+    let chosen = operation.forward(&context, &step, queries.view(), weights.view(), pages.kv_cache(), alarms.view())?;
     let alarmed: Vec<bool> = alarms.read()?.values().iter().map(|alarm| alarm.is_nan()).collect();
     let rows = || searches.iter().flat_map(|search| (0..search.queries.count()).map(move |row| (search, row)));
     let overflowed: Vec<bool> =
         rows().map(|(search, row)| search.visible(row) > top_k && overflows(search, row)).collect();
     exam.same("whether each row reports an overflow", &alarmed, &overflowed)?;
     let chosen = chosen.map(|chosen| chosen.read()).transpose()?;
-    let scores = operation.score(&context, &step, queries.view(), weights.view(), pages.pool())?.values;
+    let scores = operation.score(&context, &step, queries.view(), weights.view(), pages.kv_cache())?.values;
     let (pitch, scores) = (scores.view().pitch, scores.read()?);
 
     let (mut actual, mut scored, mut choices) = (Vec::new(), Vec::new(), Vec::new());

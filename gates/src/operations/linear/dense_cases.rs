@@ -7,7 +7,7 @@ use rand::Rng;
 
 use super::scenario::Scenario;
 use crate::harness::{Case, Result, Setup};
-use crate::operations::gemm::{MCG_3, SPLIT};
+use crate::operations::gemm::{MCG_3, SPLIT_K};
 use crate::operations::layers::add_bias;
 use crate::problem::Generator;
 
@@ -26,23 +26,23 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
         let with_f32 = vec![(256, Format::Fp8), (128, F32)];
         cases.extend([
             case("plain", Scenario { inputs: 640, ..base(&rows) }),
-            case("split", Scenario { inputs: 384, splitting: SPLIT, ..base(&rows) }),
+            case("split", Scenario { inputs: 384, split_k: SPLIT_K, ..base(&rows) }),
             case("bias", Scenario { change: add_bias, half_output: true, layers: with_f32, ..base(&rows) }),
             case("unaligned", Scenario { inputs: 139, layers: unaligned, gap: 6, change: add_bias, ..base(&rows) }),
             case("fp8-subnormals", Scenario { change: keep_smallest_exponents, ..base(&rows) }),
             case("grouped", Scenario { grouped: true, gap: 8, half_output: true, ..base(&rows) }),
             case("cancellation", cancelling(base(&rows[1..]))),
-            case("cancellation-split", cancelling(Scenario { splitting: SPLIT, ..base(&rows[1..]) })),
+            case("cancellation-split", cancelling(Scenario { split_k: SPLIT_K, ..base(&rows[1..]) })),
         ]);
     }
     let mixed = vec![(128, MCG_3), (128, BF16), (128, Format::Fp8)];
     cases.push(Scenario { layers: mixed, ..base(&[6]) }.case("beside-exl3"));
-    let mxfp4 = Scenario { inputs: 416, layers: vec![(136, Format::Mxfp4)], splitting: SPLIT, ..base(&[5]) };
+    let mxfp4 = Scenario { inputs: 416, layers: vec![(136, Format::Mxfp4)], split_k: SPLIT_K, ..base(&[5]) };
     cases.push(mxfp4.clone().case("mxfp4").engine_only());
     cases.push(Scenario { change: spread_scales, ..mxfp4 }.case("mxfp4-distant-scales").engine_only());
-    cases.push(Scenario { splitting: SPLIT, ..base(&[16]) }.case("tile-16"));
+    cases.push(Scenario { split_k: SPLIT_K, ..base(&[16]) }.case("tile-16"));
     cases.push(Scenario { half_output: true, ..base(&[63]) }.case("tile-64"));
-    cases.push(Scenario { splitting: SPLIT, ..base(&[129]) }.case("tile-128"));
+    cases.push(Scenario { split_k: SPLIT_K, ..base(&[129]) }.case("tile-128"));
     if setup.full_size {
         cases.extend(Scenario::full_size("fp8", Format::Fp8, BF16));
     }

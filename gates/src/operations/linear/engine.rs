@@ -12,7 +12,7 @@ use half::f16;
 use super::scenario::{Calls, Scenario};
 use crate::harness::values::upload_f16;
 use crate::harness::{Exam, Result, require};
-use crate::operations::gemm::{Splitting, Tile, compared_rows};
+use crate::operations::gemm::{SplitK, Tile, compared_rows};
 use crate::problem::Arithmetic;
 
 /// What the scenario's calls must launch.
@@ -33,7 +33,7 @@ pub fn kernels(scenario: &Scenario) -> Vec<Kernel> {
 pub fn examine(exam: &mut Exam, scenario: &Scenario, calls: &Calls) -> Result<()> {
     let load = if scenario.grouped { Linears::load_grouped } else { Linears::load };
     let linears = load(&exam.device, &calls.layers.iter().collect::<Vec<_>>())?;
-    let context = scenario.splitting.context(exam)?;
+    let context = scenario.split_k.context(exam)?;
     let forward = if scenario.half_output { forward::<f16> } else { forward::<f32> };
     let outputs = if scenario.half_output { Precision::Fp16 } else { Precision::F32 };
     for (call, x) in calls.inputs.iter().enumerate() {
@@ -41,7 +41,7 @@ pub fn examine(exam: &mut Exam, scenario: &Scenario, calls: &Calls) -> Result<()
         exam.keep(&format!("call {call}.input"), x);
         let y = forward(exam, scenario, &context, &linears, x)?;
 
-        let compared = compared_rows(rows, scenario.splitting == Splitting::Native);
+        let compared = compared_rows(rows, scenario.split_k == SplitK::Native);
         require(y.values().iter().all(|y| y.is_finite()) || compared.len() == rows, Reason::Nan, || {
             format!("an output of {rows} rows is not finite")
         })?;
@@ -74,8 +74,8 @@ fn forward<T: Activation + Into<f64>>(
     // The first output stays alive, or the second would find the right values already in its memory.
     let output = launch()?;
     let y = Rows::widen(linears.outputs(), &output.read()?);
-    scenario.splitting.check(exam)?;
-    if scenario.splitting != Splitting::Never {
+    scenario.split_k.check(exam)?;
+    if scenario.split_k != SplitK::Never {
         exam.repeats(&y, || Ok(Rows::widen(y.width(), &launch()?.read()?)))?;
         if (2..=ROUND_ROWS).contains(&x.count()) {
             let alone = linears.forward::<T>(context, view.from_row(x.count() - 1), 1)?;

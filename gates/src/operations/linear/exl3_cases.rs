@@ -15,7 +15,7 @@ use rand::Rng;
 use super::engine;
 use super::scenario::Scenario;
 use crate::harness::{Case, Result, Setup};
-use crate::operations::gemm::{MCG_3, SPLIT, Splitting, mcg};
+use crate::operations::gemm::{MCG_3, SPLIT_K, SplitK, mcg};
 use crate::operations::layers::{add_bias, keep_first_panels, overflow_fp16_sums, pack_signs, zero_some_output_scales};
 use crate::operations::real::embedded_block;
 use crate::problem::Generator;
@@ -27,7 +27,7 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     let mut cases = Vec::from(Scenario::of_tile(MCG_3, "resident", &[1, 4, 2]));
     cases.extend(built("resident", 3));
     // Kernels for one or two rows often take only such widths, which every real model has.
-    let even = Scenario { inputs: 512, layers: vec![(256, MCG_3)], splitting: SPLIT, ..Scenario::new(MCG_3, &[1, 2]) };
+    let even = Scenario { inputs: 512, layers: vec![(256, MCG_3)], split_k: SPLIT_K, ..Scenario::new(MCG_3, &[1, 2]) };
     cases.push(even.case("widths-of-256"));
     cases.extend(Scenario::of_tile(MCG_3, "tile-8", &[5, 8]));
     cases.extend(built("streamed", 5));
@@ -56,10 +56,10 @@ fn at_the_limits() -> [Case; 4] {
         |rows, inputs, outputs| Scenario { inputs, layers: vec![(outputs, MCG_3)], ..Scenario::new(MCG_3, &[rows]) };
     [
         Case::at_limits([limits::HIDDEN], |name, [inputs]| {
-            Scenario { splitting: SPLIT, ..shaped(4, inputs, 128) }.case(&format!("resident-{name}"))
+            Scenario { split_k: SPLIT_K, ..shaped(4, inputs, 128) }.case(&format!("resident-{name}"))
         }),
         Case::at_limits([limits::HIDDEN], |name, [inputs]| {
-            Scenario { splitting: SPLIT, ..shaped(5, inputs, 128) }.case(&format!("streamed-{name}"))
+            Scenario { split_k: SPLIT_K, ..shaped(5, inputs, 128) }.case(&format!("streamed-{name}"))
         }),
         Case::at_limits([limits::CHUNK], |name, [rows]| shaped(rows, 128, 128).case(name)),
         Case::at_limits([limits::VOCABULARY], |name, [outputs]| shaped(1, 128, outputs).case(name)),
@@ -71,7 +71,7 @@ fn built(input: &str, rows: usize) -> Vec<Case> {
     let base = || Scenario::new(MCG_3, &[rows]);
     let layers = |outputs: &[usize]| outputs.iter().map(|&outputs| (outputs, MCG_3)).collect();
     let case = |name: &str, scenario: Scenario| scenario.case(&format!("{input}-{name}"));
-    let one_panel = |inputs, splitting| Scenario { inputs, layers: layers(&[128]), splitting, ..base() };
+    let one_panel = |inputs, split_k| Scenario { inputs, layers: layers(&[128]), split_k, ..base() };
     let last_row_past_32_bits = (1usize << 32).div_ceil(rows - 1) - 128;
     vec![
         case("pitch", Scenario { inputs: 200, gap: 72, ..base() }),
@@ -79,14 +79,14 @@ fn built(input: &str, rows: usize) -> Vec<Case> {
         case("packed-signs", Scenario { change: pack_signs, ..base() }),
         case("zeros-in-svh", Scenario { change: zero_some_output_scales, ..base() }),
         case("unaligned", Scenario { inputs: 131, layers: layers(&[261]), gap: 2, half_output: true, ..base() }),
-        case("layers", Scenario { layers: layers(&[130, 128, 63]), change: add_bias, splitting: SPLIT, ..base() }),
+        case("layers", Scenario { layers: layers(&[130, 128, 63]), change: add_bias, split_k: SPLIT_K, ..base() }),
         case("grouped", Scenario { inputs: 128, layers: layers(&[128; 3]), grouped: true, gap: 8, ..base() }),
         case("long-sum", Scenario { inputs: 896, ..base() }),
-        case("uneven-splits", one_panel(640, Splitting::For(1))),
-        case("eleven-splits", one_panel(1408, SPLIT)),
-        case("sums-past-fp16", Scenario { change: overflow_fp16_sums, ..one_panel(1024, Splitting::For(1)) }),
+        case("uneven-splits", one_panel(640, SplitK::For(1))),
+        case("eleven-splits", one_panel(1408, SPLIT_K)),
+        case("sums-past-fp16", Scenario { change: overflow_fp16_sums, ..one_panel(1024, SplitK::For(1)) }),
         // A GPU would have to find 8 GiB for the gaps.
-        case("offset-past-32-bits", Scenario { gap: last_row_past_32_bits, ..one_panel(128, Splitting::Never) })
+        case("offset-past-32-bits", Scenario { gap: last_row_past_32_bits, ..one_panel(128, SplitK::Never) })
             .cpu_only(),
     ]
 }
@@ -134,7 +134,7 @@ fn of_checkpoint(folder: &Path, full_size: bool) -> Result<Vec<Case>> {
             if !is_whole {
                 keep_first_panels(&mut layer, FIRST_PANELS);
             }
-            let scenario = Scenario { splitting: Splitting::Native, ..Scenario::new(MCG_3, rows) };
+            let scenario = Scenario { split_k: SplitK::Native, ..Scenario::new(MCG_3, rows) };
             Ok((scenario.calls(vec![layer], generator), scenario))
         };
         let posed = draw.clone();

@@ -8,7 +8,7 @@ use super::engine;
 use super::problem::Product;
 use crate::harness::values::normal;
 use crate::harness::{Case, Result};
-use crate::operations::gemm::{SPLIT, Splitting};
+use crate::operations::gemm::{SPLIT_K, SplitK};
 use crate::problem::Generator;
 
 #[derive(Clone)]
@@ -30,7 +30,7 @@ pub struct Scenario {
     /// Elements between one row's end and the next one's start.
     pub gap: usize,
     pub half_output: bool,
-    pub splitting: Splitting,
+    pub split_k: SplitK,
     /// Every partial sum is exact in f32, so the result must be too.
     pub is_exact: bool,
 }
@@ -70,7 +70,7 @@ impl Scenario {
             rows: rows.to_vec(),
             gap: 0,
             half_output: false,
-            splitting: Splitting::Never,
+            split_k: SplitK::Never,
             is_exact: false,
         }
     }
@@ -80,13 +80,13 @@ impl Scenario {
         let plain = Self::new(format, rows);
         [
             Self { half_output: true, ..plain.clone() }.case(tile),
-            Self { layers: vec![(128, format)], inputs: 384, splitting: SPLIT, ..plain }.case(&format!("{tile}-split")),
+            Self { layers: vec![(128, format)], inputs: 384, split_k: SPLIT_K, ..plain }.case(&format!("{tile}-split")),
         ]
     }
 
     /// V4-Flash's attention projections, with their layers in `format`, and its head.
     pub fn full_size(name: &str, format: Format, head: Format) -> [Case; 5] {
-        let base = Self { splitting: Splitting::Native, ..Self::new(format, &[1, 6, 16, 64, 128, 2048]) };
+        let base = Self { split_k: SplitK::Native, ..Self::new(format, &[1, 6, 16, 64, 128, 2048]) };
         let case = |part: &str, scenario: Self| scenario.case(&format!("v4-flash-{name}-{part}")).gpu_only();
         let shaped = |inputs, outputs: &[usize]| Self {
             inputs,

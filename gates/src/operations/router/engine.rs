@@ -8,17 +8,17 @@ use exl3_oracle::Rows;
 use super::problem::{Input, Routing};
 use crate::harness::values::{upload_f16, upload_f32};
 use crate::harness::{Exam, Result};
-use crate::operations::gemm::SPLIT;
+use crate::operations::gemm::SPLIT_K;
 use crate::operations::sequences::Batch;
 use crate::problem::{self, Arithmetic, Problem, id_lists};
 
 pub fn examine(exam: &mut Exam, routing: &Routing) -> Result<()> {
-    route(exam, &SPLIT.context(exam)?, routing).map(drop)
+    route(exam, &SPLIT_K.context(exam)?, routing).map(drop)
 }
 
 /// Equal scores are equal in any arithmetic, and the engine promises that the lowest ids win.
 pub fn examine_ties(exam: &mut Exam, routing: &Routing) -> Result<()> {
-    let (_, mut chosen) = route(exam, &SPLIT.context(exam)?, routing)?;
+    let (_, mut chosen) = route(exam, &SPLIT_K.context(exam)?, routing)?;
     let mut expected = routing.choose(Arithmetic::EXACT).chosen;
     chosen.iter_mut().chain(&mut expected).for_each(|ids| ids.sort_unstable());
     exam.same("ids", &chosen, &expected)
@@ -28,7 +28,7 @@ pub fn examine_ties(exam: &mut Exam, routing: &Routing) -> Result<()> {
 /// underflows, and be held to the oracle's answer for higher ones.
 pub fn examine_lowered(exam: &mut Exam, routing: &Routing) -> Result<()> {
     let lowered = routing.logits(Arithmetic::EXACT).map_rows(|_, row| row.iter_mut().for_each(|logit| *logit -= 1e6));
-    route_from(exam, &SPLIT.context(exam)?, routing, &Input::Logits(lowered)).map(drop)
+    route_from(exam, &SPLIT_K.context(exam)?, routing, &Input::Logits(lowered)).map(drop)
 }
 
 /// The engine's routing and the experts in it. The case ends here unless they are right.

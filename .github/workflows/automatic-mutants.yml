@@ -1,5 +1,5 @@
 # Every automatic mutant of the built-in kernels, on the cpu device. See docs/gates.md.
-name: sweep
+name: automatic-mutants
 
 on:
   schedule:
@@ -10,7 +10,7 @@ permissions:
   contents: read
 
 jobs:
-  sweep:
+  automatic-mutants:
     runs-on: ubuntu-24.04
     timeout-minutes: 180
     steps:
@@ -25,6 +25,6 @@ jobs:
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:
-          name: sweep
+          name: automatic-mutants
           path: lab.out
           overwrite: true

@@ -1,4 +1,4 @@
-# A stand-in for `lab worker` in a sweep. It notes each request in the file $1. A mutant passes the case `cheap`, and
+# A stand-in for `lab worker` with mutant schemata. It notes each request in the file $1. A mutant passes the case `cheap`, and
 # in `dear` is red for the reason $2, unless that is `none`. With `rewriting`, the variants are red even when off.
 request=$(cat)
 field() { printf %s "$request" | sed -n "s/.*\"$1\":$2.*/\1/p"; }
