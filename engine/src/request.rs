@@ -124,6 +124,8 @@ pub struct Output {
     pub logits: Vec<Vec<f32>>,
     /// If asked for: one for each id.
     pub scores: Vec<Score>,
+    /// If asked for: that of the EOS that ended it.
+    pub eos_score: Option<Score>,
     /// If asked for: one for each token of the prompt but its first.
     pub prompt_scores: Vec<Score>,
     /// How many of the prompt's tokens were reused from earlier requests.

@@ -113,6 +113,18 @@ impl Tokenizer {
     pub fn spell(&self, id: u32) -> String {
         self.decode(&[id]).unwrap_or_default()
     }
+
+    /// One token's bytes, which may be a part of a character.
+    pub fn bytes(&self, id: u32) -> Option<Vec<u8>> {
+        let text = self.spell(id);
+        if !text.contains(char::REPLACEMENT_CHARACTER) {
+            return Some(text.into_bytes());
+        }
+        // A byte-level vocabulary spells a printable byte as itself, and the others in order from U+0100.
+        let unprintable = || (0..=b' ').chain(0x7F..=0xA0).chain([0xAD]);
+        let byte = |letter: char| u8::try_from(letter).ok().or_else(|| unprintable().nth(letter as usize - 0x100));
+        self.whole.id_to_token(id)?.chars().map(byte).collect()
+    }
 }
 
 /// Turns ids into text one at a time, holding back the bytes of an unfinished character.

@@ -90,9 +90,12 @@ impl Task {
         let (prompt_tokens, cached_tokens) = (self.prompt.len(), output.cached_tokens);
         let completion_tokens = output.ids.len() + usize::from(matches!(output.end, End::Eos));
         let finish = Some(Finish { reason, prompt_tokens, cached_tokens, completion_tokens });
+        // `lm_eval` scores all but the last of the tokens that are echoed, so the new one is listed whatever it is.
+        let eos = output.eos_score.clone().filter(|_| self.request.prompt_scores.is_some());
+        let scores = Vec::from_iter(eos.map(|score| (service.config.eos_token_id, score)));
         let (reason, last) = match &output.end {
             End::Failed(error) => ("error", Err(ApiError::of_engine(error))),
-            _ => (reason, Ok(Piece { deltas, finish, ..Piece::default() })),
+            _ => (reason, Ok(Piece { deltas, scores, finish, ..Piece::default() })),
         };
         service.metrics().finish(prompt_tokens, &output, if self.client.pieces.is_closed() { "abort" } else { reason });
         drop(self.place);

@@ -31,6 +31,7 @@ impl Job {
             ids: Vec::new(),
             logits: Vec::new(),
             scores: Vec::new(),
+            eos_score: None,
             prompt_scores: Vec::new(),
             cached_tokens: 0,
             rounds: Vec::new(),
@@ -100,7 +101,7 @@ impl Running {
         let score = request.scores.map(|alternatives| Score::of(&logits, id, alternatives));
         output.logits.extend(request.wants_logits.then_some(logits));
         if id == trunk.config.eos_token_id && !request.ignores_eos {
-            self.end = Some(End::Eos);
+            (output.eos_score, self.end) = (score, Some(End::Eos));
             return Ok(());
         }
 

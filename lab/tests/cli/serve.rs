@@ -173,3 +173,36 @@ fn a_key_guards_everything_but_health_and_only_an_allowed_page_may_call() {
         assert_eq!(answer.head.contains("access-control-allow-origin: http://localhost:3000"), headers.contains(page));
     }
 }
+
+#[test]
+fn an_echo_lists_a_new_eos_and_chat_names_the_field_that_it_refuses() {
+    let sandbox = with_model(&fixtures::Draft::tiny());
+    let served = Served::start(&sandbox, "--context 256 --name org/tiny");
+    assert_eq!(served.ask("GET /v1/models/org%2Ftiny", "", "").json(200)["id"], "org/tiny");
+
+    let story = &fixtures::cases()[0];
+    let ended = [&story.prompt_ids[..], &story.greedy_ids].concat();
+    let body = json!({"prompt": ended, "echo": true, "logprobs": 1, "max_tokens": 1, "temperature": 0});
+    let choice = &served.post(COMPLETIONS, &body).json(200)["choices"][0];
+    assert_eq!(choice["finish_reason"], "stop");
+    assert_eq!(choice["logprobs"]["token_logprobs"].as_array().unwrap().len(), ended.len() + 1);
+
+    let chat = |field: &str, value: Value| {
+        let mut body = json!({"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 0});
+        body[field] = value;
+        body
+    };
+    let prompt = |body: Value| served.post("/tokenize", &body).json(200)["tokens"].clone();
+    for switch in [chat("enable_thinking", json!(false)), chat("reasoning", json!({"effort": "none"}))] {
+        assert_eq!(prompt(switch), prompt(chat("reasoning_effort", json!("none"))));
+    }
+    for (field, value) in [
+        ("thinking", json!(true)),
+        ("thinking", json!({"type": "enabled", "budget_tokens": 3})),
+        ("tools", json!([{"type": "web_search"}])),
+        ("banned_strings", json!(["The"])),
+    ] {
+        let answer = served.post(CHAT, &chat(field, value)).json(400);
+        assert!(answer["error"]["message"].as_str().unwrap().starts_with(field), "{answer}");
+    }
+}

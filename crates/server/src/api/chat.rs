@@ -28,11 +28,7 @@ impl Chat {
     }
 
     fn logprobs(&self, service: &Service, scores: &[(u32, Score)]) -> Value {
-        let entry = |id: u32, logprob: f32| {
-            let token = service.tokenizer.spell(id);
-            let bytes = (!token.contains(char::REPLACEMENT_CHARACTER)).then_some(token.as_bytes());
-            json!({"token": token, "logprob": logprob, "bytes": bytes})
-        };
+        let entry = |id: u32, logprob: f32| json!({"token": service.tokenizer.spell(id), "logprob": logprob, "bytes": service.tokenizer.bytes(id)});
         let with_top = |(id, score): &(u32, Score)| {
             let mut chosen = entry(*id, score.logprob);
             chosen["top_logprobs"] = score.top.iter().map(|&(id, logprob)| entry(id, logprob)).collect();
@@ -65,7 +61,7 @@ impl Endpoint for Chat {
 
     fn parse(service: &Service, fields: &mut Fields, body: &[u8]) -> Result<(Self, Asked), ApiError> {
         // From the body again, since the order of a schema's keys is part of the prompt.
-        let conversation: Conversation = serde_json::from_slice(body).map_err(ApiError::invalid)?;
+        let conversation = Conversation::parse(body).map_err(ApiError::invalid)?;
         fields.refuse("echo", "false")?;
         let mut request = fields.sampling(conversation.defaults())?;
         let (wants_scores, alternatives) =

@@ -19,7 +19,7 @@ const SLOWEST_BODY: Duration = Duration::from_secs(120);
 const MOST_ALTERNATIVES: usize = 20;
 
 /// Options that would change the result and are not built, each with the JSON that asks for no change.
-const NOT_BUILT: [(&str, &str); 37] = [
+const NOT_BUILT: &[(&str, &str)] = &[
     ("n", "1"),
     ("best_of", "1"),
     ("presence_penalty", "0"),
@@ -57,6 +57,23 @@ const NOT_BUILT: [(&str, &str); 37] = [
     ("guided_grammar", "null"),
     ("grammar", "null"),
     ("json_schema", "null"),
+    ("regex", "null"),
+    ("ebnf", "null"),
+    ("regex_pattern", "null"),
+    ("grammar_string", "null"),
+    ("banned_strings", "[]"),
+    ("banned_tokens", "[]"),
+    ("dry_multiplier", "0"),
+    ("xtc_probability", "0"),
+    ("top_a", "0"),
+    ("tfs", "1"),
+    ("typical", "1"),
+    ("mirostat", "0"),
+    ("mirostat_mode", "0"),
+    ("smoothing_factor", "0"),
+    ("dynatemp_range", "0"),
+    ("token_healing", "false"),
+    ("thinking_token_budget", "null"),
 ];
 
 /// Takes a place in the queue, and reads the body. One that finds no place is not kept.

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
-use axum::http::{StatusCode, Uri, header};
+use axum::extract::{Path, Request, State};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
 use super::fields::{Fields, admit};
 use super::{ApiError, Service, json_response};
-use crate::chat::Prompt;
+use crate::chat::{Conversation, Prompt};
 
 type Shared = State<Arc<Service>>;
 
@@ -22,8 +22,8 @@ pub async fn models(State(service): Shared) -> Response {
     json_response(&json!({"object": "list", "data": [description(&service)]}))
 }
 
-pub async fn model(State(service): Shared, uri: Uri) -> Result<Response, ApiError> {
-    if uri.path().strip_prefix("/v1/models/") != Some(&service.name) {
+pub async fn model(State(service): Shared, Path(name): Path<String>) -> Result<Response, ApiError> {
+    if name != service.name {
         let message = format!("the only model here is {}", service.name);
         return Err(ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message));
     }
@@ -58,7 +58,7 @@ async fn with_fields(
 pub async fn tokenize(State(service): Shared, request: Request) -> Result<Response, ApiError> {
     with_fields(service, request, |Service { tokenizer, config, context, .. }, mut fields, body| {
         let tokens = if fields.take::<Value>("messages")?.is_some() {
-            let conversation = serde_json::from_slice(body).map_err(ApiError::invalid)?;
+            let conversation = Conversation::parse(body).map_err(ApiError::invalid)?;
             Prompt::of(&conversation).map_err(ApiError::invalid)?.ids(tokenizer)
         } else {
             let (text, adds_bos): (String, _) = (fields.require("prompt")?, fields.take("add_special_tokens")?);

@@ -34,7 +34,7 @@ pub struct Service {
     /// The checkpoint's folder, from which clients load the tokenizer.
     root: String,
     started: u64,
-    config: Config,
+    pub(crate) config: Config,
     /// The most tokens in a prompt and its reply.
     context: usize,
     /// One for each prompt that may be running or waiting.

@@ -1,6 +1,7 @@
 //! The fields of a chat request that shape its prompt.
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::json::Json;
 
@@ -12,7 +13,9 @@ pub struct Conversation {
     pub(super) parallel_tool_calls: Option<bool>,
     pub(super) response_format: Option<ResponseFormat>,
     thinking: Option<Thinking>,
+    enable_thinking: Option<bool>,
     reasoning_effort: Option<Effort>,
+    reasoning: Option<Reasoning>,
     chat_template_kwargs: Option<TemplateOptions>,
 }
 
@@ -39,6 +42,7 @@ pub struct Message {
     pub tool_calls: Option<Vec<Call>>,
     pub tool_call_id: Option<String>,
     pub prefix: Option<bool>,
+    function_call: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -112,8 +116,14 @@ pub struct Schema {
 #[derive(Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
 enum Thinking {
-    Enabled,
+    Enabled { budget_tokens: Option<IgnoredAny> },
     Disabled,
+}
+
+#[derive(Deserialize)]
+struct Reasoning {
+    effort: Option<Effort>,
+    enabled: Option<bool>,
 }
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -151,6 +161,11 @@ impl Message {
 }
 
 impl Conversation {
+    /// The error names the field.
+    pub fn parse(body: &[u8]) -> Result<Self, impl std::error::Error> {
+        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(body))
+    }
+
     /// One user's message. `effort` is a value of `reasoning_effort`.
     pub fn single(text: &str, effort: Option<&str>) -> serde_json::Result<Self> {
         let message = Message { content: Some(Content::Text(text.into())), ..Message::default() };
@@ -163,8 +178,11 @@ impl Conversation {
 
     pub(super) fn effort(&self) -> Effort {
         let options = self.chat_template_kwargs.as_ref();
-        let effort = self.reasoning_effort.or(options.and_then(|it| it.reasoning_effort)).unwrap_or(Effort::High);
-        let switch = self.thinking.as_ref().map(|thinking| matches!(thinking, Thinking::Enabled));
+        let (effort, is_enabled) = self.reasoning.as_ref().map_or((None, None), |it| (it.effort, it.enabled));
+        let effort =
+            self.reasoning_effort.or(effort).or(options.and_then(|it| it.reasoning_effort)).unwrap_or(Effort::High);
+        let switch = self.thinking.as_ref().map(|thinking| matches!(thinking, Thinking::Enabled { .. }));
+        let switch = switch.or(self.enable_thinking).or(is_enabled);
         match (switch.or(options.and_then(|it| it.thinking.or(it.enable_thinking))), effort) {
             (Some(false), _) => Effort::None,
             (Some(true), Effort::None) => Effort::High,
@@ -201,8 +219,24 @@ impl Conversation {
         Ok((tools, is_forced))
     }
 
+    /// Why it asks for something that is not built.
+    pub(super) fn refusal(&self) -> Option<&'static str> {
+        match () {
+            () if self.is_strict() => {
+                Some("\"strict\": true is not built: a schema is put in the prompt, and is not enforced")
+            }
+            () if matches!(self.thinking, Some(Thinking::Enabled { budget_tokens: Some(_) })) => {
+                Some("thinking.budget_tokens is not built: use reasoning_effort or max_tokens")
+            }
+            () if self.messages.iter().any(|it| it.function_call.is_some()) => {
+                Some("a message's function_call is not built: send it in tool_calls")
+            }
+            () => None,
+        }
+    }
+
     /// Whether the reply is to be held to a schema, which takes a grammar.
-    pub(super) fn is_strict(&self) -> bool {
+    fn is_strict(&self) -> bool {
         let schema = match &self.response_format {
             Some(ResponseFormat::JsonSchema { json_schema }) => json_schema.strict,
             _ => None,

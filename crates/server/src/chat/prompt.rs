@@ -24,8 +24,8 @@ pub struct Prompt {
 impl Prompt {
     /// An error says what is wrong with the conversation.
     pub fn of(conversation: &Conversation) -> Result<Self, String> {
-        if conversation.is_strict() {
-            return Err("\"strict\": true is not built: a schema is put in the prompt, and is not enforced".into());
+        if let Some(why) = conversation.refusal() {
+            return Err(why.into());
         }
         let (effort, (tools, is_forced)) = (conversation.effort(), conversation.listed_tools()?);
         let (thinks, turns) = (effort != Effort::None, turns(&conversation.messages)?);

@@ -127,3 +127,12 @@ fn any_text_is_read_alike_however_it_is_split_and_its_finished_calls_hold_json()
     }
     assert!(calls > 100, "{calls}");
 }
+
+#[test]
+fn the_bytes_of_tokens_join_into_their_text() {
+    let tokenizer = exl3_server::text::Tokenizer::read(&exl3_fixtures::path("tiny/tokenizer.json")).unwrap();
+    let text = "A key \u{ad}\u{a0} 鍵 🔑";
+    let ids = tokenizer.encode(text).unwrap();
+    assert!(ids.iter().any(|&id| tokenizer.spell(id).contains(char::REPLACEMENT_CHARACTER)));
+    assert_eq!(Vec::from_iter(ids.iter().flat_map(|&id| tokenizer.bytes(id).unwrap())), text.as_bytes());
+}
