@@ -47,12 +47,12 @@ struct RecordedLayer {
 }
 
 impl Record {
-    fn shows_no_marker(&self, layer: &str) -> bool {
-        self.tensor_storage.get(layer).is_some_and(|recorded| {
-            let stored = |suffix: &str| recorded.stored_tensors.contains_key(&format!("{layer}.{suffix}"));
-            let has_multiplier = recorded.mcg_multiplier.or(recorded.mul1_multiplier).is_some();
-            stored("trellis") && !has_multiplier && !Marker::ALL.iter().any(|marker| stored(marker.name()))
-        })
+    /// `None` if it does not record the layer's trellis.
+    fn shows_marker(&self, layer: &str) -> Option<bool> {
+        let recorded = self.tensor_storage.get(layer)?;
+        let stored = |suffix: &str| recorded.stored_tensors.contains_key(&format!("{layer}.{suffix}"));
+        let has_multiplier = recorded.mcg_multiplier.or(recorded.mul1_multiplier).is_some();
+        stored("trellis").then(|| has_multiplier || Marker::ALL.iter().any(|marker| stored(marker.name())))
     }
 }
 
@@ -74,13 +74,16 @@ impl Unsettled {
         let (marked, mut unmarked): (Vec<_>, Vec<_>) =
             checkpoint.exl3_layers().into_iter().partition(|layer| checkpoint.marker_of(layer).is_some());
         unmarked.first()?;
+        let record = read_json::<Record>(&checkpoint.folder().join(RECORD_FILE), MAX_RECORD_BYTES);
+        let is_recorded_marked = |layer: &str| record.as_ref()?.shows_marker(layer);
         let evidence = match Marker::ALL.into_iter().find(|marker| declared.says("codebook", marker.name())) {
             Some(named) => format!("{CONFIG_FILE} names {}", named.name()),
+            None if unmarked.iter().any(|it| is_recorded_marked(it) == Some(true)) => {
+                format!("{RECORD_FILE} records one")
+            }
             None => format!("other layers have {}", checkpoint.marker_of(marked.first()?)?.name()),
         };
-        if let Some(record) = read_json::<Record>(&checkpoint.folder().join(RECORD_FILE), MAX_RECORD_BYTES) {
-            unmarked.retain(|layer| !record.shows_no_marker(layer));
-        }
+        unmarked.retain(|layer| is_recorded_marked(layer) != Some(false));
         Some(Self { layers: unmarked.into_iter().map(str::to_owned).collect(), evidence })
     }
 }

@@ -48,6 +48,7 @@ pub struct Summary {
     /// The part of `weight_bytes` that is the token table.
     pub embedding_bytes: u64,
     pub config: Option<Config>,
+    pub has_drafter_tensors: bool,
     pub layout: Option<Layout>,
     /// Largest first.
     pub storage: Vec<Storage>,
@@ -83,6 +84,7 @@ impl Summary {
             embedding_bytes: checkpoint.tensors.get("embed.weight").map_or(0, |table| table.byte_len() as u64),
             layout: config.as_ref().map(|_| layout(&taken)),
             config,
+            has_drafter_tensors: checkpoint.has_dspark_tensors(),
             storage: storage(&checkpoint, &taken),
             problems,
             outline,

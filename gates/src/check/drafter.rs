@@ -97,7 +97,11 @@ fn chain(pass: &Pass, findings: &mut Findings, weights: &Drafter, block: &drafte
     let (Pass { device, plan, .. }, name) = (pass, &weights.markov_w2.name);
     findings.begin(name);
     let (proposal, logits) = chain::run(Context::new(device)?, weights, &plan.tokens[..1], block)?.remove(0);
-    require(proposal.tokens.len() == logits.count(), Reason::Nan, || "a logit or a confidence is not finite".into())?;
+    require(logits.values().iter().all(|logit| logit.is_finite()), Reason::Nan, || "a logit is not finite".into())?;
+    let confidence_head = weights.confidence.name().trim_end_matches(".weight");
+    findings.begin(confidence_head);
+    require(proposal.tokens.len() == logits.count(), Reason::Nan, || "a confidence is not finite".into())?;
+    findings.begin(name);
     let are_highest = logits.iter().map(model::greedy).eq(proposal.tokens.iter().copied());
     require(are_highest, Reason::Numeric, || "a drafted token is not the one with the highest logit".into())?;
 
@@ -105,7 +109,8 @@ fn chain(pass: &Pass, findings: &mut Findings, weights: &Drafter, block: &drafte
     let by_row = |rows: &Rows| Observed::new(plan.positions.iter().copied(), rows);
     findings
         .compare(name, &by_row(&logits), &plan.positions, |rounding| unbounded(oracle(rounding).logits, rounding))?;
-    let (name, confidence) =
-        (weights.confidence.name().trim_end_matches(".weight"), Rows::widen(1, &proposal.confidence));
-    findings.compare(name, &by_row(&confidence), &plan.positions, |rounding| rounding.rows(oracle(rounding).confidence))
+    let confidence = Rows::widen(1, &proposal.confidence);
+    findings.compare(confidence_head, &by_row(&confidence), &plan.positions, |rounding| {
+        rounding.rows(oracle(rounding).confidence)
+    })
 }

@@ -10,6 +10,9 @@ use exl3_engine::{Draft, Engine, Settings, limits};
 use exl3_runner::{DeviceChoice, Progress};
 
 use crate::built_in;
+use crate::output::note;
+
+pub const IDLE_DRAFTER: &str = "the DSpark drafter is not used, since config.json lacks its dspark_* keys";
 
 #[derive(clap::Args)]
 pub struct EngineOptions {
@@ -57,6 +60,13 @@ impl EngineOptions {
         let (outline, folder) = (checkpoint.outline()?, || checkpoint.folder().display().to_string());
         settings.chunk = self.chunk;
         (settings.draft, settings.draft_tokens) = (self.draft(), self.draft_tokens.map(usize::from));
+        if settings.draft == Draft::Auto && outline.drafter.is_none() {
+            if checkpoint.has_dspark_tensors() {
+                note(&format!("warning: {IDLE_DRAFTER}"));
+            } else if self.draft_tokens.is_some() {
+                note("warning: --draft-tokens has no effect, since the checkpoint has no drafter; try --draft ngram");
+            }
+        }
         let device = Device::open(built_in::target(choice)?, exl3_engine::kernel_source(), Options::default())?;
         // Before any tensor is read, which takes a while in a large checkpoint.
         limits::check_fit(&device, &outline, &settings).with_context(folder)?;

@@ -29,6 +29,16 @@ fn a_damaged_drafter_is_named_and_the_trunk_runs_without_it() {
 }
 
 #[test]
+fn a_drafter_that_the_config_does_not_describe_is_not_passed_over_in_silence() {
+    let mut draft = Draft::tiny().with_drafter();
+    draft.config = Draft::tiny().config;
+    let sandbox = with_model(&draft);
+    for words in ["check model --headers-only", "run model --prompt A --max-tokens 0"] {
+        sandbox.engine(words).is(0, "the DSpark drafter is not used");
+    }
+}
+
+#[test]
 fn check_compares_each_operation_of_the_drafter_and_names_a_broken_one() {
     let sandbox = with_model(&Draft::tiny().with_drafter());
     crate::check::write_broken_kernels(&sandbox, "draft.cu", "expf(-logit)", "expf(logit)");

@@ -6,7 +6,7 @@ use crate::{Checkpoint, Config, Drafter, Dspark, Linear};
 
 impl Checkpoint {
     /// The older MTP head lies under `mtp.` too, but has none of these.
-    pub(crate) fn has_dspark_tensors(&self) -> bool {
+    pub fn has_dspark_tensors(&self) -> bool {
         let only_dspark = ["mtp.0.main_proj.trellis", "mtp.0.main_proj.weight", "mtp.0.main_norm.weight"];
         only_dspark.into_iter().any(|name| self.contains(name))
     }

@@ -4,6 +4,8 @@ use exl3_checkpoint::{Dspark, Layout, Storage, Summary};
 use exl3_gates::check::CheckPlan;
 use exl3_record::{GateResult, Measurement, Status};
 
+use crate::generation::options::IDLE_DRAFTER;
+
 pub fn size(bytes: u64) -> String {
     let bytes = bytes as f64;
     if bytes < 1e9 { format!("{:.1} MB", bytes / 1e6) } else { format!("{:.2} GB", bytes / 1e9) }
@@ -23,6 +25,8 @@ pub fn describe(summary: &Summary) -> String {
         text += &format!("DeepSeek-V4, {layout}: layers {layers}, hidden size {hidden}, experts {experts}\n");
         if let Some(Dspark { stages, block_size, target_layer_ids: taps, .. }) = &config.dspark {
             text += &format!("DSpark drafter: stages {stages}, block size {block_size}, target layers {taps:?}\n");
+        } else if summary.has_drafter_tensors {
+            text += &format!("warning: {IDLE_DRAFTER}\n");
         }
     }
     if *files > 0 {
