@@ -241,3 +241,17 @@ def test_an_unknown_fault_of_one_expert_is_located(few_cases, break_subject, tmp
     code, red = judged(few_cases("moe-fused"), tmp_path)
     assert code == 4
     assert all(re.search(r"take expert (\d or )*1", case["detail"]) and "diagnosis" not in case for case in red), red
+
+
+def test_coarse_rounding_is_not_taken_for_a_scale(few_cases, break_subject, tmp_path):
+    break_subject("p.wide(weights)", "weights.astype(np.float16)")
+    code, red = judged(few_cases("router"), tmp_path)
+    assert code == 4
+    assert [case["detail"] for case in red if "scale is applied" in case["detail"]] == []
+
+
+def test_a_choice_that_repeats_an_expert_is_red_with_no_ratio(few_cases, break_subject, tmp_path):
+    break_subject('"expert_ids": ids,', '"expert_ids": ids * 0,')
+    code, red = judged(few_cases("router", "8-experts"), tmp_path)
+    assert code == 4 and red
+    assert [case["ratio"] for case in red] == [None] * len(red)

@@ -32,8 +32,7 @@ impl exl3_runner::Services for Services {
     }
 
     fn diagnose(&self, cases: &Path, outputs: &Path) -> Result<Baseline> {
-        let cases = outside::judge(cases, outputs)?;
-        Ok(Baseline { note: outside::summary(&cases), ..Baseline::from_cases(cases) })
+        outside::judge(cases, outputs)
     }
 
     fn simulate(&self, variables: &mut Variables, project: &Path, report: &Path, seed: u64) -> Result<()> {

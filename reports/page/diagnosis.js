@@ -19,7 +19,7 @@ function diagnosisSection() {
       "li",
       h(
         "button.item",
-        { onclick: () => openDrawer({ list: 1 }, `Case of ${gateTitle(gate)}`, c.name, caseView(c)) },
+        { onclick: listPanel(`Case of ${gateTitle(gate)}`, c.name, () => caseView(c)) },
         badge(c.status, c.declined ? "declined" : times(c.ratio) || c.reason),
         h("span", h("b", c.name), !c.declined && h("span.text", c.detail)),
       ),

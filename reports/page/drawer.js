@@ -8,6 +8,16 @@ const drawer = h("dialog.drawer", {
   onclose: () => drawer.open || setAddress(NO_PANEL, true),
 });
 
+/** What opens each list, by its key in the address. */
+const lists = new Map();
+
+/** Gives what opens a panel that is neither a mutant nor a gate. `content` is called only then. */
+function listPanel(kind, title, content) {
+  const list = `${kind}: ${title}`;
+  lists.set(list, () => openDrawer({ list }, kind, title, content()));
+  return lists.get(list);
+}
+
 /** Shows the panel that the address names, or none. */
 function openLink() {
   const keys = address();
@@ -16,7 +26,8 @@ function openLink() {
   // An automatic mutant is listed under whichever gate decided it.
   const holders = [...(gatesByName.get(name) ?? []), ...(mutantsByName.get(mutant) ?? []).map((own) => own.gate)];
   const [gate] = holders.sort((a, b) => fit(b) - fit(a));
-  if (name == null && mutant == null) drawer.close();
+  if (lists.has(keys.get("list"))) lists.get(keys.get("list"))();
+  else if (name == null && mutant == null) drawer.close();
   else if (gate && (mutant == null || fit(gate) > 1)) openFinding(gate, mutant == null ? [] : [mutant]);
   else {
     const absence = h("div.callout.warn", h("p.why", `This run has no such ${mutant == null ? "gate" : "mutant"}.`));
@@ -28,13 +39,13 @@ function openFinding(gate, names) {
   const mutants = names.flatMap((name) => mutantUnder(gate, name) ?? []);
   if (mutants.length === 0) openGate(gate);
   else if (mutants.length === 1) openMutant(mutants[0]);
-  else openDrawer({ list: 1 }, gateTitle(gate), count(mutants.length, "mutant"), mutantList(mutants, withGate));
+  else listPanel(gateTitle(gate), count(mutants.length, "mutant"), () => mutantList(mutants, withGate))();
 }
 
 /** `link` holds the keys of its address. */
 function openDrawer(link, kind, title, ...content) {
   const isNamedAlready = address().has("gate") || address().has("mutant");
-  setAddress({ ...NO_PANEL, ...link }, !drawer.open && !isNamedAlready);
+  setAddress({ ...NO_PANEL, ...link }, !isNamedAlready);
   const close = h("button.close", { onclick: () => drawer.close(), "aria-label": "Close" }, "Esc ✕");
   fill(
     drawer,

@@ -49,7 +49,9 @@ function gridRows() {
 function hasWord(mutant, word) {
   const { name, about, operator, sites, outcome, reason, gate } = mutant;
   const places = sites.map(({ file, line }) => `${file}:${line}`.toLowerCase());
-  mutant.words ??= [name, about, operator, mutant.class, outcome, reason, gate.name].join(" ").toLowerCase();
+  mutant.words ??= [name, about, operator, mutant.class, mutant.function, outcome, reason, gate.name]
+    .join(" ")
+    .toLowerCase();
   return mutant.words.includes(word) || places.some((it) => (/:\d+$/.test(word) ? it.endsWith(word) : it.includes(word)));
 }
 
@@ -84,7 +86,7 @@ function gridFilters(filter, show) {
       h("option", { value: "" }, all),
       options.map((option) => h("option", { value: option, selected: option === filter[key] }, option)),
     );
-  const outcomes = [...groupBy(allMutants, (mutant) => mutant.outcome)].sort(([a], [b]) => bySeverity(a, b));
+  const outcomes = [...new Set(allMutants.map((mutant) => mutant.outcome))].sort(bySeverity);
   return h(
     "div.filters",
     { role: "search" },
@@ -100,11 +102,9 @@ function gridFilters(filter, show) {
     run.score && choice("kind", "Named and automatic", ["named", "automatic"]),
     h(
       "div.chips",
-      outcomes.map(([outcome, mutants]) => {
-        const { size } = new Set(mutants.map((mutant) => mutant.name));
+      outcomes.map((outcome) => {
         const others = () => filter.outcomes.filter((other) => other !== outcome);
-        const label = [glyph(outcome), outcome, h("small", size.toLocaleString("en"))];
-        return toggle(label, filter.outcomes.includes(outcome), (isOn) =>
+        return toggle([glyph(outcome), outcome], filter.outcomes.includes(outcome), (isOn) =>
           show({ outcomes: isOn ? [...others(), outcome] : others() }),
         );
       }),

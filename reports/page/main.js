@@ -25,7 +25,7 @@ const sections = [
   ["Survivors", run.survivors.length > 0 && survivorsSection()],
   ["Test cases", run.testCases.length > 0 && testCasesSection()],
   ["Gates", run.gates.length > 0 && plotSection()],
-  ["Mutants", run.gates.length > 0 && run.reach.rows.length === 0 && gridSection()],
+  ["Mutants", allMutants.length > 0 && gridSection()],
   ["Score", run.score && scoreSection()],
   ["Source", run.sources.length + run.skipped.length > 0 && sourceSection()],
 ].filter(([, element]) => element);

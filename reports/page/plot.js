@@ -190,15 +190,9 @@ function mark(mutants, style) {
   const label = several
     ? `${count(mutants.length, "mutant")} near ${times(first.ratio) || first.name}`
     : describe(first);
-  const open = () =>
-    several
-      ? openDrawer(
-          { list: 1 },
-          `Under ${gateTitle(first.gate)}`,
-          label,
-          mutantList(mutants, (m) => m.name),
-        )
-      : openMutant(first);
+  const open = several
+    ? listPanel(`Under ${gateTitle(first.gate)}`, label, () => mutantList(mutants, (m) => m.name))
+    : () => openMutant(first);
   return h(`button.mark.${first.outcome === "false-alarm" ? "missed" : first.outcome}${several ? ".several" : ""}`, {
     style,
     title: label,

@@ -90,15 +90,8 @@ function showSource(file, wanted) {
     const outcome = mutants.length > 0 && lineOutcome(mutants);
     const unread = skipped.some(({ site }) => site.line <= line && line <= site.end_line);
     const label = `line ${line}: ${outcome}, ${count(mutants.length, "result")}`;
-    const open = () =>
-      mutants.length === 1
-        ? openMutant(mutants[0])
-        : openDrawer(
-            { list: 1 },
-            file,
-            `Line ${line}`,
-            mutantList(mutants, withGate),
-          );
+    const open =
+      mutants.length > 1 ? listPanel(file, `Line ${line}`, () => mutantList(mutants, withGate)) : () => openMutant(mutants[0]);
     return h(
       `div.line${outcome ? `.${LOOKS[outcome][0]}` : unread ? ".skipped" : ".untried"}`,
       h("span.number", line),

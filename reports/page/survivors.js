@@ -2,10 +2,9 @@
 
 const membersOf = (group) => group.members.map(([gate, name]) => mutantUnder(run.gates[gate], name));
 
-function openGroup(kind, title, group) {
-  const mutants = membersOf(group);
-  if (mutants.length === 1) openMutant(mutants[0]);
-  else openDrawer({ list: 1 }, kind, title, mutantList(mutants, withGate));
+function groupOpener(kind, title, group) {
+  if (group.members.length === 1) return () => openMutant(membersOf(group)[0]);
+  return listPanel(kind, title, () => mutantList(membersOf(group), withGate));
 }
 
 function changesCard() {
@@ -14,7 +13,7 @@ function changesCard() {
       "li",
       h(
         "button.item",
-        { onclick: () => openGroup("Would be caught", change.text, change) },
+        { onclick: groupOpener("Would be caught", change.text, change) },
         h("span.badge.info", `+ ${count(change.size, "mutant")}`),
         h("span", change.text),
       ),
@@ -31,7 +30,7 @@ function survivorsSection() {
       "li",
       h(
         "button.item",
-        { onclick: () => openGroup("Survivors", title, group) },
+        { onclick: groupOpener(`Survivors in ${group.file}`, title, group) },
         h("span.badge.bad", count(group.size, "mutant")),
         h(
           "span",

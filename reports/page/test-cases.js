@@ -5,13 +5,7 @@ function testCasesSection() {
   const row = ({ gate: index, name, caught }) => {
     const gate = run.gates[index];
     const mutants = caught.map((name) => mutantsByName.get(name).find((mutant) => mutant.gate === gate));
-    const show = () =>
-      openDrawer(
-        { list: 1 },
-        gateTitle(gate),
-        name,
-        mutantList(mutants, (mutant) => mutant.name),
-      );
+    const show = listPanel(gateTitle(gate), name, () => mutantList(mutants, (mutant) => mutant.name));
     return h(
       "tr",
       h("td", h("code", name)),

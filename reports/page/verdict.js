@@ -2,14 +2,17 @@
 
 function verdictSection() {
   const answers = {
-    pass: run.tally.outcomes.caught ? "Yes" : "Green",
+    // Green alone earns no yes: a gate has to have caught something, and not only in a sample.
+    pass: run.sample ? "So far" : run.tally.outcomes.caught || run.isJudged ? "Yes" : "Green",
     blind: "No",
     red: "No",
     incomplete: "Not yet",
     empty: "Not yet",
   };
-  // Green alone earns no yes: a gate has to have caught something.
-  const tone = answers[run.verdict] === "Green" ? "quiet" : LOOKS[run.verdict][0];
+  const tone = run.verdict === "pass" && answers.pass !== "Yes" ? "quiet" : LOOKS[run.verdict][0];
+  const question = run.isJudged
+    ? "Is this kernel right?"
+    : `Can I trust ${gatesByName.size === 1 ? "this gate" : "these gates"}?`;
   const fact = (label, value) => value && h("div", h("dt", label), h("dd", value));
   const commits = (run.commit ?? "unknown").split(" + ");
   const started = new Date(run.started * 1000).toJSON();
@@ -23,7 +26,7 @@ function verdictSection() {
         glyph(run.verdict),
         h(
           "div",
-          h("p.eyebrow", `Can I trust ${gatesByName.size === 1 ? "this gate" : "these gates"}?`),
+          h("p.eyebrow", question),
           h("h1", { id: "headline" }, h("b", `${answers[run.verdict]}.`), " ", run.headline),
         ),
       ),
@@ -74,6 +77,9 @@ function commitView(commit, index) {
 
 function figures() {
   const gates = run.gates.filter((gate) => gate.counts);
+  const [results, noun] = run.isJudged
+    ? [run.gates[0].baseline.cases, "cases"]
+    : [gates.map((gate) => gate.baseline), "baselines"];
   const n = (outcome) => run.tally.outcomes[outcome] ?? 0;
   const escaped = n("missed") + n("uncovered");
   const floors = gates.flatMap((gate) => gate.floor ?? []).sort((a, b) => b.value - a.value);
@@ -85,7 +91,7 @@ function figures() {
     );
   return h(
     "dl.figures",
-    figure(gates.filter((gate) => gate.baseline.status === "green").length, gates.length, "baselines green"),
+    figure(results.filter((it) => it.status === "green").length, results.length, `${noun} green`),
     allMutants.length > 0 && figure(n("caught"), n("caught") + escaped, "mutants caught"),
     floors.length > 0 && figure(floors[0].text, null, floors.length > 1 ? "highest floor" : "floor"),
   );

@@ -1,8 +1,8 @@
 //! The sentences that every report shares.
 
 use exl3_record::{
-    Advice, Baseline, GateResult, Headroom, Measurement, Mutant, Outcome, Reason, Run, Separation, State, Status,
-    Tally, Verdict,
+    Advice, Baseline, Device, GateResult, Headroom, Measurement, Mutant, Outcome, Reason, Run, Separation, State,
+    Status, Tally, Verdict,
 };
 
 use crate::text::{self, count, number};
@@ -21,7 +21,25 @@ pub fn word(verdict: Verdict) -> &'static str {
 /// The verdict in a sentence.
 pub fn headline(run: &Run) -> String {
     let sample = run.sample.map(|it| format!(" This is a sample: {} of {} automatic mutants.", it.taken, it.of));
-    crate::reach::headline(run).unwrap_or_else(|| result(run)) + &sample.unwrap_or_default()
+    crate::reach::headline(run).or_else(|| judgement(run)).unwrap_or_else(|| result(run)) + &sample.unwrap_or_default()
+}
+
+/// The gate, if the run is one of `lab judge`.
+pub fn judged(run: &Run) -> Option<&GateResult> {
+    run.gates.first().filter(|_| run.gates.len() == 1 && run.device == Device::files())
+}
+
+fn judgement(run: &Run) -> Option<String> {
+    let GateResult { name, baseline, .. } = judged(run)?;
+    let with = |status| baseline.cases.iter().filter(|case| case.status == status).count();
+    let all = count(baseline.cases.len() + baseline.left_out.values().sum::<usize>(), "case");
+    Some(match baseline.status {
+        Status::Green => {
+            format!("{name} agrees with the oracle in {} of {all}, and differs in none.", with(Status::Green))
+        }
+        Status::Red => format!("{name} differs from the oracle in {} of {all}.", with(Status::Red)),
+        Status::NotRun => format!("{name} has no output in {} of {all}.", with(Status::NotRun)),
+    })
 }
 
 fn result(run: &Run) -> String {
@@ -50,6 +68,9 @@ fn result(run: &Run) -> String {
         Verdict::Pass if waived > 0 => {
             format!("{all} stayed green on the real code and caught {}, with {waived} waived.", count(caught, "mutant"))
         }
+        Verdict::Pass if all.ends_with(" gates") && run.mutants().any(|(_, mutant)| mutant.is_automatic()) => {
+            format!("{all} stayed green on the real code, and between them caught {}.", count(caught, "mutant"))
+        }
         Verdict::Pass if caught == 1 => format!("{all} stayed green on the real code and went red on the broken code."),
         Verdict::Pass => format!("{all} stayed green on the real code and caught all {caught} mutants."),
         Verdict::Blind => match named(&|gate| gate.verdict() == Verdict::Blind && !gate.lacks_mutants()) {
@@ -60,6 +81,9 @@ fn result(run: &Run) -> String {
         Verdict::Incomplete => {
             let failed = run.distinct_mutants().iter().filter(|it| it.verdict() == Verdict::Incomplete).count();
             match run.untried().filter(|_| failed == 0) {
+                None if escaped > 0 => {
+                    format!("{} could not be tried, and {escaped} got past.", count(failed, "mutant"))
+                }
                 None => format!("{} could not be tried.", count(failed, "mutant")),
                 Some(untried) if untried.outcomes.is_empty() => "No mutant was tried under a gate that counts.".into(),
                 Some(untried) if untried == tally => format!("No mutant was tried: {}.", outcomes(&untried)),
@@ -110,7 +134,8 @@ pub fn mutant(gate: &GateResult, mutant: &Mutant) -> String {
         Outcome::Caught => case.map(red),
         Outcome::FalseAlarm => Some(sentences([Some("a harmless rewrite turned the gate red".into()), case.map(red)])),
         Outcome::Missed => {
-            let headroom = gate.headroom_of(mutant).map(headroom);
+            let headroom =
+                gate.headroom_of(mutant).filter(|_| gate.advice(mutant) != Some(Advice::RejectNan)).map(headroom);
             Some(sentences([Some(format!("the gate stayed green{ratio}")), headroom]))
         }
         Outcome::Harmless => Some(format!("the gate rightly stayed green{ratio}")),

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use exl3_record::{Change, GateResult, Mutant, Outcome, Regression, Run, Sample, State, Status, Verdict};
+use exl3_record::{Change, GateResult, Mutant, Outcome, Reach, Regression, Run, Sample, State, Status, Verdict};
 
 use crate::text::{self, count, number};
 use crate::{Report, explain};
@@ -112,7 +112,13 @@ impl Report {
 
     /// What got worse, if there is an earlier run to compare with.
     pub(crate) fn regressions(&self) -> Option<Vec<Finding<'_>>> {
-        Some(exl3_record::regressions(self.earlier.as_ref()?, &self.run).into_iter().map(of_regression).collect())
+        let earlier = self.earlier.as_ref()?;
+        let was_failing =
+            |now: &Reach| earlier.functions.iter().any(|it| it.fails() && it.name == now.name && it.file == now.file);
+        let tests_only = self.run.functions.iter().filter(|it| it.fails() && !was_failing(it)).map(|it| {
+            Finding::new(Verdict::Blind, "newly tests-only", None, format!("only tests run {} in {}", it.name, it.file))
+        });
+        Some(exl3_record::regressions(earlier, &self.run).into_iter().map(of_regression).chain(tests_only).collect())
     }
 }
 
@@ -130,7 +136,11 @@ fn of_gate(gate: &GateResult) -> Vec<Finding<'_>> {
     let idle_cases = cases.iter().filter(|case| case.status == Status::NotRun).count();
     if idle_cases > 0 && !is_summed_up {
         let text = format!("{idle_cases} of {} were declined or did not run", count(cases.len(), "case"));
-        findings.push(finding(Verdict::Pass, "not-run", text).untested());
+        findings.push(finding(Verdict::Pass, "partly run", text).untested());
+    }
+    for (why, cases) in &gate.baseline.left_out {
+        let text = format!("the options left out {}: {why}", count(*cases, "more case"));
+        findings.push(finding(Verdict::Pass, "left out", text).untested());
     }
     // Mutants that did not run for one cause are one finding, since there may be thousands.
     let mut idle: Vec<(String, Vec<&Mutant>)> = Vec::new();

@@ -68,6 +68,7 @@ impl Report {
         json!({
             "verdict": explain::word(run.verdict()),
             "headline": explain::headline(run),
+            "isJudged": explain::judged(run).is_some(),
             "exitCode": run.exit_code,
             "version": run.lab_version,
             "project": run.project,
@@ -136,14 +137,15 @@ fn gate_view(run: &Run, gate: &GateResult) -> Value {
         "baseline": baseline,
         "floor": gate.floor.map(|floor| json!({"value": floor, "text": text::floor(floor)})),
         "advice": explain::common_tolerance(gate),
-        "mutants": gate.mutants.iter().map(|mutant| mutant_view(gate, mutant)).collect::<Value>(),
+        "mutants": gate.mutants.iter().map(|mutant| mutant_view(run, gate, mutant)).collect::<Value>(),
     })
 }
 
-fn mutant_view(gate: &GateResult, mutant: &Mutant) -> Value {
+fn mutant_view(run: &Run, gate: &GateResult, mutant: &Mutant) -> Value {
     let quiet = mutant.is_automatic() && mutant.verdict() == Verdict::Pass;
     let mut view = json!(mutant);
     view["why"] = explain::mutant(gate, mutant).into();
+    view["function"] = mutant.sites.first().and_then(|site| run.function_at(site)).into();
     view["advice"] = explain::advice(gate, mutant).into();
     view["verdict"] = explain::word(mutant.verdict()).into();
     view["log"] = tail(&mutant.log, if quiet { QUIET_LOG_BYTES } else { LOG_BYTES }).into();

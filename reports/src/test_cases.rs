@@ -23,6 +23,8 @@ pub fn idle(gate: &GateResult) -> Option<String> {
     } else {
         format!(" ({} left no JUnit to tell by)", count(silent, "caught mutant"))
     };
+    let untried = gate.mutants_available.saturating_sub(gate.mutants.len());
+    let doubt = if untried == 0 { doubt } else { format!("{doubt} ({} did not come to it)", count(untried, "mutant")) };
     let names = idle[..idle.len().min(5)].join(", ");
     (!idle.is_empty()).then(|| format!("{} of {all} caught nothing: {names}{more}{doubt}", idle.len()))
 }

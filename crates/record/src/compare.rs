@@ -40,18 +40,22 @@ pub fn regressions<'a>(earlier: &Run, run: &'a Run) -> Vec<Regression<'a>> {
     let mut found = Vec::new();
     for gate in &run.gates {
         let device = run.device_of(gate);
-        let before = earlier.gates.iter().filter(|before| before.name == gate.name).min_by_key(|before| {
+        let mut nearest = Vec::from_iter(&earlier.gates);
+        nearest.sort_by_key(|before| {
             let other = earlier.device_of(before);
             (other != device, other.kind != device.kind)
         });
         let unknown = GateResult::default();
-        found.extend(changes(before.unwrap_or(&unknown), gate).into_iter().map(|change| Regression { gate, change }));
+        let before = nearest.iter().copied().find(|before| before.name == gate.name).unwrap_or(&unknown);
+        // An automatic mutant is listed under whichever of its gates decided it, which may go by their speed.
+        let shared = nearest.iter().rev().flat_map(|other| &other.mutants).filter(|mutant| mutant.is_automatic());
+        let mutants = shared.chain(&before.mutants).map(|mutant| (mutant.name.as_str(), mutant)).collect();
+        found.extend(changes(before, &mutants, gate).into_iter().map(|change| Regression { gate, change }));
     }
     found
 }
 
-fn changes<'a>(before: &GateResult, gate: &'a GateResult) -> Vec<Change<'a>> {
-    let earlier: HashMap<&str, &Mutant> = before.mutants.iter().map(|mutant| (mutant.name.as_str(), mutant)).collect();
+fn changes<'a>(before: &GateResult, earlier: &HashMap<&str, &Mutant>, gate: &'a GateResult) -> Vec<Change<'a>> {
     let was = |mutant: &Mutant| earlier.get(mutant.name.as_str());
     let mut changes = Vec::new();
     if before.baseline.status == Status::Green && gate.baseline.status != Status::Green {

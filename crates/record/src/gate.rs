@@ -1,5 +1,7 @@
 //! A gate's record: its baseline and its mutants.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -30,6 +32,9 @@ pub struct Baseline {
     pub ratio: Option<f64>,
     #[serde(default)]
     pub cases: Vec<Measurement>,
+    /// How many cases the options of `lab cases` left out, by the reason.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_out: BTreeMap<String, usize>,
     /// The kernels that it launched.
     #[serde(default)]
     pub kernels: Vec<String>,

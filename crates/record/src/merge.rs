@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use crate::{Device, GateResult, Run, Scope, Shard};
+use crate::{Device, GateResult, Run, Sample, Scope, Shard};
 
 /// Runs are named by the labels given to [`merge`].
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -76,13 +76,13 @@ fn check_same_source(runs: &[(String, Run)]) -> Result<(), MergeError> {
 
 type Part<'a> = (&'a str, Shard, &'a mut Device, &'a Option<String>);
 
-/// Checks that every split is whole. A pool of runners seldom has one model throughout, so the shards of an
+/// Checks that every split is whole. Runners are seldom all of one model, so the shards of an
 /// architecture count as one device unless each model has a whole set.
 fn unite_shards(runs: &mut [(String, Run)]) -> Result<(), MergeError> {
-    let mut pools = BTreeMap::<_, Vec<Part>>::new();
+    let mut architectures = BTreeMap::<_, Vec<Part>>::new();
     for (label, run) in runs {
         if let Some(shard) = run.shard {
-            pools.entry((run.device.kind, run.device.arch.clone())).or_default().push((
+            architectures.entry((run.device.kind, run.device.arch.clone())).or_default().push((
                 label,
                 shard,
                 &mut run.device,
@@ -90,16 +90,17 @@ fn unite_shards(runs: &mut [(String, Run)]) -> Result<(), MergeError> {
             ));
         }
     }
-    for pool in pools.values_mut() {
+    for shards in architectures.values_mut() {
         let mut models = BTreeMap::<_, Vec<_>>::new();
-        for part in pool.iter() {
+        for part in shards.iter() {
             models.entry(part.2.name.clone()).or_default().push(part);
         }
         if let Err(apart) = models.values().try_for_each(|parts| check_whole(parts)) {
             let some_whole = models.values().any(|parts| check_whole(parts).is_ok());
             let name = models.into_keys().collect::<Vec<_>>().join(" + ");
-            check_whole(&pool.iter().collect::<Vec<_>>()).map_err(|pooled| if some_whole { apart } else { pooled })?;
-            pool.iter_mut().for_each(|part| part.2.name.clone_from(&name));
+            check_whole(&shards.iter().collect::<Vec<_>>())
+                .map_err(|united| if some_whole { apart } else { united })?;
+            shards.iter_mut().for_each(|part| part.2.name.clone_from(&name));
         }
     }
     Ok(())
@@ -125,7 +126,21 @@ fn check_whole(parts: &[&Part]) -> Result<(), MergeError> {
     })
 }
 
+/// Shards and devices repeat one sample. Runs of other gates add theirs.
+fn joint_sample(merged: &Run, run: &Run) -> Option<Sample> {
+    let first = merged.sample.or(run.sample)?;
+    if run.shard.is_some() || run.gates.iter().any(|gate| merged.gates.iter().any(|known| known.name == gate.name)) {
+        return Some(first);
+    }
+    let [a, b] = [merged, run].map(|run| {
+        let all = run.mutants().filter(|(_, mutant)| mutant.is_automatic()).count();
+        run.sample.unwrap_or(Sample { taken: all, of: all })
+    });
+    Some(Sample { taken: a.taken + b.taken, of: a.of + b.of })
+}
+
 fn absorb(merged: &mut Run, run: Run, label: &str) -> Result<(), MergeError> {
+    let sample = joint_sample(merged, &run);
     merged.state = merged.state.max(run.state);
     merged.command = None;
     merged.commit = match (merged.commit.take(), run.commit) {
@@ -133,7 +148,7 @@ fn absorb(merged: &mut Run, run: Run, label: &str) -> Result<(), MergeError> {
         (known, other) => known.or(other),
     };
     merged.untouched &= run.untouched;
-    merged.sample = merged.sample.or(run.sample);
+    merged.sample = sample;
     merged.side_files.extend(run.side_files.into_iter().filter(|(_, file)| file.is_read));
     merged.started = merged.started.min(run.started);
     merged.seconds += run.seconds;

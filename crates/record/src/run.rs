@@ -25,6 +25,13 @@ pub struct Device {
     pub arch: Option<String>,
 }
 
+impl Device {
+    /// Of `lab judge`, whose files do not say what computed them.
+    pub fn files() -> Self {
+        Self { kind: DeviceKind::Cpu, name: "outputs in files".to_owned(), arch: None }
+    }
+}
+
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.arch {

@@ -91,11 +91,13 @@ pub(crate) fn near_tie(name: &str, exact: &Selection, rounded: &Selection, chose
         let scores = exact.scores[token].iter().zip(&rounded.scores[token]);
         let allowed = scores.map(|(exact, rounded)| (MULTIPLE * (exact - rounded).abs()).max(F32_TIE * exact.abs()));
         let tolerance = allowed.filter(|gap| gap.is_finite()).fold(0.0, f64::max);
-        // An infinite error would be reported as an overflow in the output.
-        let shortfall = exact.shortfall(token, chosen).min(f64::from(f32::MAX));
+        let shortfall = exact.shortfall(token, chosen);
         let some = |ids: &[usize]| format!("{:?}", &ids[..ids.len().min(16)]);
         let detail = (shortfall > 0.0)
             .then(|| format!("token {token} took {}, and the oracle {}", some(chosen), some(&exact.chosen[token])));
+        if !shortfall.is_finite() {
+            return Measurement::red(name, Reason::Numeric, detail.unwrap_or_default());
+        }
         Measurement { detail, ..Measurement::compared(name, None, Deviation::new(shortfall, tolerance)) }
     };
     let tokens: Vec<_> = chosen.iter().enumerate().map(of_token).collect();

@@ -17,6 +17,8 @@ const LONGEST_FILE_FOR_ALL_FAULTS: usize = 32 << 20;
 const MOST_LEFT: f64 = 0.25;
 /// Any fault must leave less than this. One that widens the tolerance could otherwise pass for an unrelated error.
 const MOST_LEFT_IF_GREEN: f64 = 0.75;
+/// A factor nearer to 1 than this is rounding.
+const BF16_STEP: f64 = 1.0 / 128.0;
 const UNIFORM_SCALE: &str = "a scale is applied twice or not at all to the whole output";
 
 pub struct RedCase<'a> {
@@ -36,6 +38,9 @@ impl RedCase<'_> {
     fn uniform_scale(&self) -> Option<Fault<'_>> {
         let index = self.wrong_floats()?;
         let factor = best_factor(&self.actual[index], &self.expected[index].exact);
+        if (factor - 1.0).abs() < BF16_STEP {
+            return None;
+        }
         let mut rescaled = self.actual.to_vec();
         rescaled[index] = scaled(self.actual[index].clone(), factor.recip());
         let compare = Box::new(move |_| self.problem.compare(&rescaled, self.expected));

@@ -5,19 +5,20 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use exl3_record::{Measurement, Status};
+use exl3_record::{Baseline, Measurement, Status};
 
 use super::diagnosis::{Diagnoses, RedCase};
 use super::list::CaseList;
 use super::outputs;
 use crate::problem;
 
-/// One measurement for each case. An `Err` means that the cases cannot be read; bad outputs are a result.
-pub fn judge(cases: &Path, outputs: &Path) -> Result<Vec<Measurement>> {
+/// An `Err` means that the cases cannot be read; bad outputs are a result.
+pub fn judge(cases: &Path, outputs: &Path) -> Result<Baseline> {
     let mut diagnoses = Diagnoses::default();
     let mut measurements = measure(cases, outputs, Some(&mut diagnoses))?;
     diagnoses.conclude(&mut measurements);
-    Ok(measurements)
+    let left_out = CaseList::read(cases)?.left_out.into_iter().map(|(why, names)| (why, names.len())).collect();
+    Ok(Baseline { note: summary(&measurements), left_out, ..Baseline::from_cases(measurements) })
 }
 
 /// The same verdicts. A diagnosis runs the oracle once for each known fault, which a mutant's red case is not worth.
@@ -51,7 +52,7 @@ fn measure(cases: &Path, folder: &Path, mut diagnoses: Option<&mut Diagnoses>) -
 }
 
 /// A line for each diagnosis, for the cases with no output, and for each reason to decline. None if all is green.
-pub fn summary(cases: &[Measurement]) -> Option<String> {
+fn summary(cases: &[Measurement]) -> Option<String> {
     let count = |is_counted: fn(&Measurement) -> bool| cases.iter().filter(|case| is_counted(case)).count();
     let (all, red) = (cases.len(), count(|case| case.status == Status::Red));
     let faults = tally(cases.iter().filter_map(|case| case.diagnosis.as_deref()));

@@ -1,10 +1,11 @@
 //! `cases.json`, and the way from each of its entries back to a problem.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use exl3_checkpoint::Checkpoint;
+use exl3_checkpoint::{Checkpoint, decode_text};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -20,6 +21,9 @@ pub struct CaseList {
     pub sums: Sums,
     pub seed: u64,
     pub(super) cases: Vec<Entry>,
+    /// The names of the cases that the options left out, by the reason.
+    #[serde(default)]
+    pub(super) left_out: BTreeMap<String, Vec<String>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,7 +40,7 @@ impl CaseList {
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(LIST_FILE);
         let read = || -> Result<Self> {
-            let list: Self = serde_json::from_slice(&read_file(&path)?)?;
+            let list: Self = serde_json::from_str(&decode_text(&read_file(&path)?).map_err(anyhow::Error::msg)?)?;
             open_gate(&list.gate)?;
             ensure!(!list.cases.is_empty(), "it lists no case");
             list.cases.iter().try_for_each(|Entry { name, .. }| {

@@ -9,7 +9,7 @@ mod options;
 mod outputs;
 mod write;
 
-pub use judge::{judge, judge_without_diagnosis, summary};
+pub use judge::{judge, judge_without_diagnosis};
 pub use list::CaseList;
 pub use options::{Activations, CaseOptions, Codebook, Sums, open_gates};
 pub use write::{Written, write_cases};

@@ -19,7 +19,7 @@ const WIDEST_TOLERANCE: f64 = 0.125;
 pub struct Written {
     pub cases: usize,
     /// The names of the cases that were left out, by the reason.
-    pub left_out: BTreeMap<&'static str, Vec<String>>,
+    pub left_out: BTreeMap<String, Vec<String>>,
 }
 
 /// Replaces the cases that an earlier call wrote to `folder`, and touches no other file there.
@@ -33,8 +33,10 @@ pub fn write_cases(options: &CaseOptions, folder: &Path) -> Result<Written> {
     let earlier = earlier_cases(folder)?;
     let staging = tempfile::tempdir_in(folder).with_context(cannot_write)?;
 
-    let mut list = CaseList { gate: gate.name.to_owned(), activations, sums, seed, cases: Vec::new() };
-    let mut left_out = BTreeMap::<_, Vec<_>>::new();
+    let mut list =
+        CaseList { gate: gate.name.to_owned(), activations, sums, seed, cases: Vec::new(), left_out: BTreeMap::new() };
+    let random = (gate.cases)(&Setup { seed, full_size, ..Setup::default() })?;
+    let mut has_real_weights = false;
     for case in &cases {
         let Some(pose) = &case.pose else { continue };
         let problems = pose(&mut Generator::for_formats(case_seed(gate.name, &case.name, seed), options.formats()))?;
@@ -42,19 +44,24 @@ pub fn write_cases(options: &CaseOptions, folder: &Path) -> Result<Written> {
             let part = if problems.len() > 1 { format!("-part-{}", index + 1) } else { String::new() };
             let (name, inputs) = (file_stem(&case.name) + &part, problem.inputs(arithmetic));
             if let Some(why) = unfit(&**problem, &inputs, options, arithmetic) {
-                left_out.entry(why).or_default().push(name);
+                list.left_out.entry(why.to_owned()).or_default().push(name);
                 continue;
             }
             ensure!(list.cases.iter().all(|entry| entry.name != name), "two cases would both be named {name}");
             let bytes = to_safetensors(&inputs.tensors.into_values().collect::<Vec<_>>())?;
             fs::write(tensor_file(staging.path(), &name), &bytes).with_context(cannot_write)?;
+            has_real_weights |= random.iter().all(|it| it.name != case.name);
             let digest = digest(gate.name, &inputs.parameters, &bytes);
             list.cases.push(Entry { name, about: problem.about(), parameters: inputs.parameters, digest });
         }
     }
     ensure!(!list.cases.is_empty(), "the options leave {} no case", gate.name);
+    ensure!(
+        has_real_weights || options.checkpoint.is_none(),
+        "the options leave out every case of the checkpoint's weights"
+    );
     replace(folder, &earlier, staging.path(), &list).with_context(cannot_write)?;
-    Ok(Written { cases: list.cases.len(), left_out })
+    Ok(Written { cases: list.cases.len(), left_out: list.left_out })
 }
 
 fn unfit(

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::{Instant, SystemTime};
 
-use exl3_gates::outside::{CaseList, judge, summary};
-use exl3_record::{Baseline, Device, DeviceKind, GateResult, Measurement, Run, Scope, State, Status};
+use exl3_gates::outside::{CaseList, judge};
+use exl3_record::{Device, GateResult, Measurement, Run, Scope, State, Status};
 use exl3_reports::{Report, RunFolder};
 
 use crate::cli::Shared;
@@ -27,21 +27,18 @@ pub struct Args {
 
 pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
     let (list, folder, clock) = (CaseList::read(&args.cases)?, gate_run::run_folder(shared), Instant::now());
-    // The files do not say what computed them.
-    let device = Device { kind: DeviceKind::Cpu, name: "outputs in files".to_owned(), arch: None };
-    let mut record = Run::new(device, list.digest());
+    let mut record = Run::new(Device::files(), list.digest());
     (record.command, record.seed) = (shlex::try_join(gate_run::command().iter().map(String::as_str)).ok(), list.seed);
     record.started = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs());
     // An earlier verdict in the folder must not outlive a failure here.
     let reports = RunFolder::claim(&folder)?;
     reports.begin(&Report::new(record.clone()))?;
 
-    let cases = judge(&args.cases, &args.outputs)?;
+    let baseline = judge(&args.cases, &args.outputs)?;
     if !shared.json {
-        stream(&red_cases(&cases));
+        stream(&red_cases(&baseline.cases));
     }
     let about = format!("{} against the oracle, with {}", args.outputs.display(), list.declaration());
-    let baseline = Baseline { note: summary(&cases), ..Baseline::from_cases(cases) };
     record.gates.push(GateResult { about: Some(about), baseline, ..GateResult::new(list.gate, Scope::Gate) });
     let report = Report::new(Run { state: State::Finished, seconds: clock.elapsed().as_secs_f64(), ..record });
     reports.write(&report)?;
@@ -51,7 +48,10 @@ pub fn run(args: Args, shared: &Shared) -> anyhow::Result<Printout> {
 fn red_cases(cases: &[Measurement]) -> String {
     let red: Vec<_> = cases.iter().filter(|case| case.status == Status::Red).collect();
     let line = |case: &&Measurement| {
-        let size = case.ratio.filter(|ratio| ratio.is_finite()).map(|ratio| format!(" at {ratio:.1} × the tolerance"));
+        let size = case.ratio.filter(|ratio| ratio.is_finite());
+        let size = size.map(|it| {
+            if it < 1e6 { format!(" at {it:.1} × the tolerance") } else { format!(" at {it:.1e} × the tolerance") }
+        });
         format!("{} is red{}\n  {}\n", case.name, size.unwrap_or_default(), case.detail.as_deref().unwrap_or_default())
     };
     let more = (red.len() > LISTED).then(|| format!("{} more are red; the report has them all.\n", red.len() - LISTED));

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from reading import each
+from playwright.sync_api import expect
+from reading import ROWS, each
 
 
 def test_the_first_screen_has_the_three_changes_that_would_catch_the_most(report):
@@ -63,6 +64,8 @@ def test_probes_have_a_row_for_each_kernel(report):
 
 def test_a_judged_implementation_has_its_diagnoses_and_a_picture_of_the_error(report):
     page = report("judged")
+    assert each(page, ".hero .eyebrow, h1") == ["Is this kernel right?", "No. moe-fused differs from the oracle in 3 of 7 cases."]
+    assert "left out 2 more cases: too large" in each(page, "#untested")[0] and not each(page, "#mutants")
     assert each(page, ".diagnosis h3") == [
         "Probably the clamp is missing 2 of 5 cases",
         "No known fault explains these 1 of 5 cases",
@@ -89,3 +92,25 @@ def test_test_cases_that_caught_nothing_come_first(report):
     assert each(page, "#test-cases tbody td:is(:first-child, :nth-child(3))") == ["shape", "✕nothing", "values", "1 mutant"]
     page.click("#test-cases tbody .more")
     assert len(each(page, "dialog .item")) == 1
+
+
+def test_a_list_of_survivors_outlasts_a_reload_and_back_returns_to_it(report):
+    page = report("survivors")
+    page.click("#survivors li:last-child .item")
+    page.reload()
+    page.click("dialog li:last-child .item")
+    expect(page.locator("dialog .callout")).to_have_count(1)
+    page.go_back()
+    expect(page.locator("dialog[open] .item")).to_have_count(4)
+
+
+def test_search_takes_a_survivors_function(report):
+    page = report("survivors")
+    page.fill("#search", "tail uncovered")
+    assert len(each(page, ROWS)) == 4
+
+
+def test_a_phone_shows_all_three_probes(report):
+    page = report("probed")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert max(each(page, "#probes td", "getBoundingClientRect().right")) <= 390

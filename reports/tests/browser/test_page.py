@@ -16,7 +16,7 @@ def test_the_first_screen_says_whether_to_trust_the_gates(report):
 
 
 def test_only_a_caught_mutant_earns_a_yes(report):
-    for name, answer in [("main-job", "Yes."), ("untried", "Green."), ("killed", "Not yet.")]:
+    for name, answer in [("main-job", "Yes."), ("untried", "Green."), ("sample", "So far."), ("killed", "Not yet.")]:
         assert each(report(name), "h1 b") == [answer]
 
 

@@ -142,8 +142,10 @@ pub fn judged() -> Run {
         red("b", clamp),
         Measurement::green("c"),
     ];
+    let baseline = Baseline { left_out: [("too large".into(), 2)].into(), ..Baseline::from_cases(cases) };
     Run {
-        gates: vec![GateResult { baseline: Baseline::from_cases(cases), ..GateResult::new("moe-fused", Scope::Gate) }],
+        device: exl3_record::Device::files(),
+        gates: vec![GateResult { baseline, ..GateResult::new("moe-fused", Scope::Gate) }],
         ..main_job()
     }
 }

@@ -53,3 +53,10 @@ fn a_gate_is_compared_with_itself_on_the_nearest_device() {
         assert_eq!(changes(&run(&gates[..known]), &later), rose(was));
     }
 }
+
+#[test]
+fn an_automatic_mutant_that_another_gate_now_lists_is_no_worse() {
+    let missed = || Mutant { operator: Some("constant".into()), ..mutant("m", Missed) };
+    let (earlier, later) = (run([gate("a", [missed()]), gate("b", [])]), run([gate("a", []), gate("b", [missed()])]));
+    assert_eq!(changes(&earlier, &later), []);
+}

@@ -173,3 +173,10 @@ proptest! {
         prop_assert_eq!((joined.exit_code, joined.score), (whole.exit_code, whole.score));
     }
 }
+
+#[test]
+fn samples_of_other_gates_add_up_and_one_on_another_device_does_not() {
+    let sampled = |name, device| Run { device, sample: Some(Sample { taken: 2, of: 6 }), ..run([gate(name, [])]) };
+    assert_eq!(merged([sampled("a", cpu()), sampled("b", cpu())]).unwrap().sample, Some(Sample { taken: 4, of: 12 }));
+    assert_eq!(merged([sampled("a", cpu()), sampled("a", thor())]).unwrap().sample, Some(Sample { taken: 2, of: 6 }));
+}

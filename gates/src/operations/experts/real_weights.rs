@@ -15,7 +15,7 @@ use crate::operations::gemm::{MCG_3, SPLIT_K, Tile, mcg};
 use crate::operations::real::embedded_block;
 use crate::operations::router::engine::route;
 use crate::operations::router::problem::{Input, Routing};
-use crate::problem::{Arithmetic, Generator};
+use crate::problem::{Arithmetic, Generator, format_of};
 
 const TOKENS: usize = 6;
 /// A checkpoint's block is cut down to this many experts, or to its top-k if that is more.
@@ -56,7 +56,12 @@ fn case(name: &str, load: impl Fn(u64) -> Result<Moe> + Clone + 'static) -> Case
     });
     case.posing(move |generator| {
         let (routing, x) = posed(generator)?;
-        Ok(vec![block(&routing, x, routing.choose(Arithmetic::EXACT).chosen)])
+        let mut block = block(&routing, x, routing.choose(Arithmetic::EXACT).chosen);
+        // Published files give the shared expert a higher rate, which a subject may leave to other kernels.
+        let is_supported = |layer| generator.format(format_of(layer)) == format_of(layer);
+        let has_shared = block.shared.as_ref().is_some_and(|it| [&it.w1, &it.w2, &it.w3].into_iter().all(is_supported));
+        block.shared = block.shared.filter(|_| has_shared);
+        Ok(vec![block])
     })
 }
 
