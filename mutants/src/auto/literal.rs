@@ -31,7 +31,7 @@ pub(super) fn mutate(node: Node<'_>, code: &str, faults: &mut Vec<Fault>) {
     }
 }
 
-pub(super) fn is_zero(node: Node<'_>, code: &str) -> bool {
+pub(crate) fn is_zero(node: Node<'_>, code: &str) -> bool {
     node.kind() == "number_literal" && is_zero_text(node.text(code))
 }
 

@@ -1,15 +1,16 @@
 //! Automatic mutants, made from the syntax tree of CUDA, C++ or Python source.
 
+mod branches;
 mod calls;
 mod expressions;
 mod fault;
 mod fingerprint;
 mod hints;
 mod intrinsics;
-mod literal;
+pub(crate) mod literal;
 mod precision;
 pub(crate) mod python;
-mod scaffolding;
+pub(crate) mod scaffolding;
 mod schemata;
 mod sizes;
 mod statements;
@@ -24,10 +25,11 @@ mod walk;
 use std::collections::HashMap;
 use std::ops::{Range, RangeInclusive};
 
+use self::branches::{Branch, branches};
 use self::fault::{Fault, Hook};
 use self::fingerprint::Fingerprints;
 pub use self::schemata::{Runtime, Schemata, Switched};
-use self::walk::{Branch, Found};
+use self::walk::Found;
 use crate::{AutoTarget, Change, DeviceKind, InnerPath, Language, Mutant, SourceFiles, Splice, unknown_name};
 
 /// How much of an expression a mutant's description quotes.
@@ -102,13 +104,17 @@ pub fn generate(source: &dyn SourceFiles, target: &AutoTarget) -> Result<(Vec<Au
         walked.unreadable.retain(|it| lines.iter().any(|&(first, last)| it.line <= last && first <= it.end_line));
     }
     let (mut repeats, mut fingerprints) = (HashMap::new(), Fingerprints::new(&walked.definitions));
+    let branches = if is_python { Vec::new() } else { branches(&code) };
     let mutants = walked.found.into_iter().map(|found| {
+        let branch = branches.get(found.line - 1).copied();
         let name = name(file, &code, &found);
         let count = *repeats.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         let name = if count > 1 { format!("{name}-{count}") } else { name };
-        automatic(name, fingerprints.of(found.owner), file, &text, &code, found, &|range| {
+        let mut automatic = automatic(name, fingerprints.of(found.owner), file, &text, &code, found, &|range| {
             line(range.start)..=line(range.end)
-        })
+        });
+        automatic.mutant.only_on = (branch == Some(Branch::Gpu)).then_some(DeviceKind::Cuda);
+        Automatic { host_only: branch == Some(Branch::Host), ..automatic }
     });
     Ok((mutants.collect(), walked.unreadable))
 }
@@ -122,6 +128,8 @@ pub fn sample<T>(items: &mut Vec<T>, count: usize, seed: u64, name: impl Fn(&T) 
 /// It depends on the function and on the expression around the site, and not on layout or position.
 fn name(file: &InnerPath, code: &str, found: &Found<'_>) -> String {
     let Fault { operator, range, new, .. } = &found.fault;
+    // How a value is doubled goes by what is known of its type, which an edit elsewhere may change.
+    let new = &new.replace("lab::twice", "2 *");
     let parts = [&code[found.unit.start..range.start], &code[range.clone()], new, &code[range.end..found.unit.end]];
     let squeezed = parts.map(|part| part.split_whitespace().collect::<String>()).join(" ");
     format!("{file}:{}:{operator}:{}", found.owner, &blake3::hash(squeezed.as_bytes()).to_hex()[..6])
@@ -140,17 +148,13 @@ fn automatic(
     let old = quoted(&code[range.clone()]);
     let about = effect.map_or_else(|| format!("{old} becomes {}", quoted(&new)), |effect| format!("{old} {effect}"));
     let splice = Splice { file: file.clone(), at: range.start, old: text[range].to_vec(), new, prelude };
-    let mutant = Mutant {
-        about: Some(about),
-        operator: Some(operator.to_owned()),
-        only_on: (found.branch == Branch::Gpu).then_some(DeviceKind::Cuda),
-        ..Mutant::new(name, Change::Splice(splice))
-    };
+    let mutant =
+        Mutant { about: Some(about), operator: Some(operator.to_owned()), ..Mutant::new(name, Change::Splice(splice)) };
     Automatic {
         mutant,
         file: file.clone(),
         line: found.line,
-        host_only: found.branch == Branch::Host,
+        host_only: false,
         fingerprint,
         expression_lines: lines(found.unit),
         function_lines: lines(found.function),

@@ -6,7 +6,7 @@ use super::fault::Fault;
 use super::scaffolding::{TEST, TEXT, is_checking};
 use super::syntax::{Syntax, descendants};
 use super::triton::Triton;
-use super::walk::{Branch, DEEPEST, Found, Walked};
+use super::walk::{DEEPEST, Found, Walked};
 use super::{expressions, literal};
 
 /// A change in these means nothing, or only changes a message.
@@ -67,16 +67,7 @@ fn found<'c>(node: Node<'_>, fault: Fault, owner: &'c str) -> Found<'c> {
     };
     let unit = node.ancestors().take_while(is_part).last().unwrap_or(node).byte_range();
     let line = node.start_position().row + 1;
-    Found {
-        fault: fault.unswitched(),
-        owner,
-        unit,
-        line,
-        branch: Branch::Both,
-        function: 0..0,
-        region: 0,
-        statement: None,
-    }
+    Found { fault: fault.unswitched(), owner, unit, line, function: 0..0, region: 0, statement: None }
 }
 
 fn is_text(node: Node<'_>, code: &str) -> bool {

@@ -37,7 +37,7 @@ impl Scaffolding {
     }
 }
 
-pub(super) fn is_checking(name: &str) -> bool {
+pub(crate) fn is_checking(name: &str) -> bool {
     words(name).iter().any(|word| CHECKING.contains(&word.as_str()))
 }
 

@@ -8,7 +8,7 @@ use tree_sitter::Node;
 
 use super::fault::Fault;
 use super::literal::is_zero;
-use super::syntax::{Syntax, call, is_unused, operand};
+use super::syntax::{Syntax, call, is_unused, operand, plain_name};
 use super::types::Types;
 
 /// Defines `lab::twice`, for numbers, halves and vectors of them.
@@ -51,13 +51,24 @@ pub(super) fn mutate<'c>(
     match node.kind() {
         "assignment_expression" => {
             let Some((place, value)) = node.field("left").filter(|it| is_memory(*it)).zip(node.field("right")) else {
-                return Ok(());
+                let is_to_reference = node.field("left").is_some_and(|place| is_reference(place, code));
+                return if is_to_reference {
+                    Err("a store that is not doubled, since it goes through a reference")
+                } else {
+                    Ok(())
+                };
             };
             if !is_unused(node) {
                 return Err("a store that is not doubled, since it is part of a larger expression");
             }
             faults.push(Fault::dropped("delete-store", node, code));
             faults.push(doubled(Some(place), value, code, types)?);
+        }
+        "update_expression" if node.field("argument").is_some_and(is_memory) => return Err(NO_VALUE),
+        "call_expression"
+            if call(node, code).is_some_and(|(name, _)| is_other_store(name) && !helpers.stores(name)) =>
+        {
+            return Err("a store that is not doubled, since `stores` does not name its function");
         }
         "call_expression" if is_unused(node) => {
             let Some((name, arguments)) = call(node, code) else { return Ok(()) };
@@ -95,6 +106,16 @@ fn is_memory(place: Node<'_>) -> bool {
     }
 }
 
+fn is_other_store(function: &str) -> bool {
+    function.starts_with("atomic") || matches!(function, "fill" | "fill_n" | "copy" | "copy_n" | "memset")
+}
+
+fn is_reference(place: Node<'_>, code: &str) -> bool {
+    let declares = |it: Node<'_>| it.kind() == "reference_declarator" && plain_name(it, code) == place.text(code);
+    let function = || place.ancestors().find(|above| above.kind() == "function_definition");
+    place.kind() == "identifier" && function().is_some_and(|function| function.holds(declares))
+}
+
 fn doubled<'c>(
     place: Option<Node<'_>>,
     value: Node<'_>,
@@ -110,7 +131,13 @@ fn doubled<'c>(
     if let Some(number) = converted.and_then(|(_, arguments)| arguments.first().copied()) {
         return Ok(times_two(number));
     }
-    let is_plain = place.and_then(|place| types.is_number(place, code)).unwrap_or(value.kind() == "binary_expression");
+    // In CUDA, a sum or a product may be of `half2`, which no integer multiplies.
+    let may_be_vector = || {
+        matches!(value.operator(), "+" | "-" | "*" | "/")
+            && (code.contains("__global__") || code.contains("__device__"))
+    };
+    let known = place.and_then(|place| types.is_number(place, code));
+    let is_plain = known.unwrap_or_else(|| value.kind() == "binary_expression" && !may_be_vector());
     let held = place.and_then(|place| types.held_by(place, code)).or_else(|| types.held_by(value, code));
     // Only numbers are added to, whatever a fragment's type is called.
     let held = held.filter(|_| value.parent().is_some_and(|store| matches!(store.operator(), "=" | "")));
@@ -126,4 +153,5 @@ fn doubled<'c>(
     }
 }
 
+const NO_VALUE: &str = "a store that is not doubled, since it only counts";
 const NO_NUMBER: &str = "a store that is not doubled, since its type is not known as a number or a vector";

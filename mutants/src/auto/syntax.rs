@@ -12,8 +12,9 @@ const PARSING_TIME: Duration = Duration::from_secs(30);
 /// Literals are matched only so that nothing inside them is.
 static NOISE: LazyLock<Regex> = LazyLock::new(|| {
     let literal = r#"R"\(.*?\)"|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"#;
-    let noise = r"\A\xEF\xBB\xBF|//[^\n]*|/\*.*?\*/|#[ \t]*pragma(?:\\\r?\n|[^\n])*|\b__align__\([^()]*\)";
-    Regex::new(&format!("(?s-u){literal}|({noise})")).expect("a fixed pattern")
+    let noise = r"\A\xEF\xBB\xBF|//[^\n]*|/\*.*?\*/|#[ \t]*pragma(?:\\\r?\n|[^\n])*";
+    let attribute = r"\b__(?:align|cluster_dims|maxnreg|block_size)__\s*\((?:[^()]|\([^()]*\))*\)";
+    Regex::new(&format!("(?s-u){literal}|({noise}|{attribute})")).expect("a fixed pattern")
 });
 
 /// The text with spaces for comments, and for what the grammar does not expect everywhere that it may stand.
@@ -139,7 +140,7 @@ pub(super) fn bare(node: Node<'_>) -> Node<'_> {
 }
 
 /// Those of a name in `snake_case` or `camelCase`, in lower case.
-pub(super) fn words(name: &str) -> Vec<String> {
+pub(crate) fn words(name: &str) -> Vec<String> {
     let spaced: String =
         name.chars().flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain(c.to_lowercase())).collect();
     spaced.split('_').map(str::to_owned).collect()

@@ -88,6 +88,7 @@ impl<'c> Triton<'c> {
             }
             "program_id" => faults.push(Fault::new("index", node, format!("({whole} // 2)"))),
             "debug_barrier" => faults.push(Fault::new("drop-barrier", node, "None".to_owned()).saying("is dropped")),
+            name if name.starts_with("atomic_") => return Err("a store that is not doubled, since it does not add"),
             _ => {}
         }
         Ok(())

@@ -1,9 +1,7 @@
-//! Visits every node that may be mutated, knowing its function, its `#if` branch and whether it must be constant.
+//! Visits every node that may be mutated, knowing its function and whether it must be constant.
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
-use regex::Regex;
 use tree_sitter::Node;
 
 use super::fault::{Fault, Hook};
@@ -40,20 +38,6 @@ const OWNERS: [&str; 4] = ["function_definition", "declaration", "field_declarat
 /// Asking a node for its parent takes time in proportion to its depth.
 pub(super) const DEEPEST: usize = 200;
 
-static NAMES_GPU: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"^\s*(!)?\s*(?:defined[\s(]*__CUDA(?:_ARCH|CC|CC_RTC)__|__CUDA_ARCH__\s*(?:>|==|$))")
-        .expect("a fixed pattern")
-});
-
-/// Which compilers see the code.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) enum Branch {
-    #[default]
-    Both,
-    Gpu,
-    Host,
-}
-
 pub(super) struct Found<'c> {
     pub fault: Fault,
     /// The function or constant that holds it.
@@ -61,7 +45,6 @@ pub(super) struct Found<'c> {
     /// The whole expression around it.
     pub unit: Range<usize>,
     pub line: usize,
-    pub branch: Branch,
     /// As in [`Place`].
     pub function: Range<usize>,
     pub region: usize,
@@ -79,7 +62,6 @@ pub(super) struct Walked<'c> {
 #[derive(Clone, Copy, Default)]
 struct Place<'c> {
     owner: &'c str,
-    branch: Branch,
     /// Inside a function that runs, rather than one that the compiler may evaluate.
     running: bool,
     constant: bool,
@@ -134,7 +116,7 @@ pub(super) fn walk<'c>(root: Node<'_>, code: &'c str, helpers: &Helpers, spares_
         templates::mutate(node, root, code, &mut faults);
         walked.found.extend(faults.into_iter().map(|fault| place.found(node, fault)));
         let children = node.parts().into_iter().rev();
-        pending.extend(children.filter_map(|child| Some((child, place.of_child(node, child, code)?))));
+        pending.extend(children.filter_map(|child| Some((child, place.of_child(node, child)?))));
     }
     walked
 }
@@ -180,15 +162,7 @@ impl<'c> Place<'c> {
                 let running = !says("constexpr") && !says("consteval");
                 let (owner, function, region) =
                     (name("declarator"), (node.start_byte(), node.end_byte()), node.start_byte());
-                *self = Self {
-                    owner,
-                    running,
-                    function,
-                    region,
-                    branch: self.branch,
-                    depth: self.depth,
-                    ..Self::default()
-                };
+                *self = Self { owner, running, function, region, depth: self.depth, ..Self::default() };
             }
             "lambda_expression" => self.region = node.start_byte(),
             "preproc_def" if !self.in_block => self.owner = name("name"),
@@ -204,7 +178,7 @@ impl<'c> Place<'c> {
     }
 
     /// `None` for a child that is not to be visited.
-    fn of_child(mut self, node: Node<'_>, child: Node<'_>, code: &str) -> Option<Self> {
+    fn of_child(mut self, node: Node<'_>, child: Node<'_>) -> Option<Self> {
         let is = |field| node.field(field) == Some(child);
         self.depth += 1;
         let is_conditional = node.kind().starts_with("preproc_if") || node.kind().starts_with("preproc_el");
@@ -218,9 +192,6 @@ impl<'c> Place<'c> {
         }
         match node.kind() {
             "preproc_if" | "preproc_elif" | "case_statement" if is("condition") || is("value") => return None,
-            "preproc_if" | "preproc_elif" | "preproc_ifdef" if self.branch == Branch::Both => {
-                self.branch = branch(node, is("alternative"), code);
-            }
             "if_statement" if is("condition") => self.constant |= statements::is_constexpr_if(node),
             "compound_statement" if !child.kind().starts_with("preproc") && child.kind() != "case_statement" => {
                 self.in_block = true;
@@ -237,17 +208,8 @@ impl<'c> Place<'c> {
             fault.hook = self.statement.map_or(Hook::None, Hook::Mark);
         }
         let unit = unit(node).unwrap_or(fault.range.clone());
-        let Self { owner, branch, function: (start, end), region, statement, .. } = self;
-        Found {
-            fault,
-            owner,
-            unit,
-            line: node.start_position().row + 1,
-            branch,
-            function: start..end,
-            region,
-            statement,
-        }
+        let Self { owner, function: (start, end), region, statement, .. } = self;
+        Found { fault, owner, unit, line: node.start_position().row + 1, function: start..end, region, statement }
     }
 }
 
@@ -273,24 +235,4 @@ fn before(statement: Node<'_>) -> usize {
 fn is_statement(node: Node<'_>) -> bool {
     node.kind().ends_with("_statement") && node.kind() != "case_statement"
         || matches!(node.kind(), "declaration" | "for_range_loop")
-}
-
-/// The branch that a conditional directive makes of its own lines, or of those after its `#else`.
-fn branch(directive: Node<'_>, is_alternative: bool, code: &str) -> Branch {
-    let condition = match (directive.field("name"), directive.field("condition")) {
-        (Some(name), _) => {
-            let negated = directive.child(0).is_some_and(|token| token.kind() == "#ifndef");
-            format!("{}defined {}", if negated { "!" } else { "" }, name.text(code))
-        }
-        (None, condition) => condition.map_or("", |it| it.text(code)).to_owned(),
-    };
-    let Some(found) = NAMES_GPU.captures(&condition).filter(|_| !condition.contains("||")) else { return Branch::Both };
-    let is_whole = !condition.contains(['&', '>', '=']);
-    match (found.get(1).is_some(), is_alternative) {
-        (false, false) => Branch::Gpu,
-        (true, false) => Branch::Host,
-        (false, true) if is_whole => Branch::Host,
-        (true, true) if is_whole => Branch::Gpu,
-        _ => Branch::Both,
-    }
 }

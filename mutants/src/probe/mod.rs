@@ -1,7 +1,11 @@
 //! Probes: for each kernel, three faults so gross that any test of it must see them.
 
+use std::sync::LazyLock;
+
+use regex::Regex;
 use tree_sitter::Node;
 
+use crate::auto::literal::is_zero;
 use crate::auto::stores::{Helpers, TWICE};
 use crate::auto::syntax::{Syntax, call, descendants, is_unused, parse, plain_code, plain_name};
 use crate::{AutoTarget, Change, Mutant, Splice, functions};
@@ -9,7 +13,10 @@ use crate::{AutoTarget, Change, Mutant, Splice, functions};
 /// The operator of every probe.
 const PROBE: &str = "probe";
 
-/// A kernel's probes. It has only the one that skips it if no store of its own could be found.
+static MACRO: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"#\s*define\s+(\w+)\s.*\b__global__\b").expect("a fixed pattern"));
+
+/// A kernel's probes. It has only the one that skips it if no store of its own could be found, and none if it cannot be read.
 pub struct Probed {
     pub kernel: String,
     pub line: usize,
@@ -18,12 +25,11 @@ pub struct Probed {
 
 pub fn probes(target: &AutoTarget, text: &[u8]) -> Result<Vec<Probed>, String> {
     let (file, helpers) = (&target.file, Helpers::new(&target.stores)?);
-    let original = str::from_utf8(text).map_err(|_| format!("{file}: it is not UTF-8"))?;
-    let code = plain_code(text).unwrap_or_default();
+    let code = plain_code(text).ok_or_else(|| format!("{file}: its code is not UTF-8"))?;
     let tree = parse(&code).ok_or_else(|| format!("{file}: it is too large or too tangled to parse"))?;
-    let mut probed: Vec<Probed> = Vec::new();
+    let (mut probed, mut heads) = (Vec::<Probed>::new(), kernel_heads(&code));
     for (function, body) in functions::definitions(tree.root_node()).filter_map(|it| Some((it, it.field("body")?))) {
-        if !code[function.start_byte()..body.start_byte()].contains("__global__") {
+        if heads.extract_if(.., |at| (function.start_byte()..body.start_byte()).contains(at)).count() == 0 {
             continue;
         }
         let name = plain_name(function, &code);
@@ -34,7 +40,7 @@ pub fn probes(target: &AutoTarget, text: &[u8]) -> Result<Vec<Probed>, String> {
         let mutant = |fault: &str, about: &str, insertions: Vec<(usize, &str)>| {
             let (mut new, mut done) = (String::new(), start);
             for (at, inserted) in insertions {
-                new.extend([&original[std::mem::replace(&mut done, at)..at], inserted]);
+                new.extend([&*String::from_utf8_lossy(&text[std::mem::replace(&mut done, at)..at]), inserted]);
             }
             let splice = Splice { file: file.clone(), at: start, old: text[start..done].to_vec(), new, prelude: "" };
             let (about, operator) = (Some(format!("`{name}` {about}")), Some(PROBE.to_owned()));
@@ -45,14 +51,17 @@ pub fn probes(target: &AutoTarget, text: &[u8]) -> Result<Vec<Probed>, String> {
             }
         };
         let values = stored_values(body, &code, &helpers);
-        let through = |helper: &'static str, opening: &'static str| {
+        let through = |values: &[Node<'_>], helper: &'static str, opening: &'static str| {
             let wrapped = values.iter().flat_map(|value| [(value.start_byte(), opening), (value.end_byte(), ")")]);
             [(start, TWICE), (start, helper)].into_iter().chain(wrapped).collect()
         };
         let mut mutants = Vec::new();
+        let doubled = Vec::from_iter(values.iter().copied().filter(|value| changes_if_doubled(*value, &code)));
+        if !doubled.is_empty() {
+            mutants.push(mutant("double", "stores twice each value", through(&doubled, "", "lab::twice(")));
+        }
         if !values.is_empty() {
-            mutants.push(mutant("double", "stores twice each value", through("", "lab::twice(")));
-            mutants.push(mutant("nan", "stores NaN", through(include_str!("nan.h"), "lab::nan(")));
+            mutants.push(mutant("nan", "stores NaN", through(&values, include_str!("nan.h"), "lab::nan(")));
         }
         // The rest of the kernel stays reachable, for builds with warnings as errors.
         mutants.push(mutant(
@@ -62,7 +71,30 @@ pub fn probes(target: &AutoTarget, text: &[u8]) -> Result<Vec<Probed>, String> {
         ));
         probed.push(Probed { kernel, line: function.start_position().row + 1, mutants });
     }
+    probed.extend(heads.into_iter().map(|at| Probed {
+        kernel: String::new(),
+        line: code[..at].matches('\n').count() + 1,
+        mutants: Vec::new(),
+    }));
     Ok(probed)
+}
+
+/// Where `__global__`, or a macro for it, opens a definition.
+fn kernel_heads(code: &str) -> Vec<usize> {
+    let macros = MACRO.captures_iter(code).map(|found| found.extract::<1>().1[0]);
+    let words = Vec::from_iter(macros.chain(["__global__", r"(?:\w+_)?(?:KERNEL|GLOBAL)\s+void"])).join("|");
+    let head = Regex::new(&format!(r"\b(?:{words})\b")).into_iter();
+    let is_in_directive =
+        |at: usize| code[..at].rsplit('\n').next().is_some_and(|line| line.trim_start().starts_with('#'));
+    let has_body = |at: usize| code[at..].matches([';', '{']).next() == Some("{");
+    let heads = head.flat_map(|head| Vec::from_iter(head.find_iter(code).map(|found| found.start())));
+    heads.filter(|&at| !is_in_directive(at) && has_body(at)).collect()
+}
+
+/// Twice zero is zero, and twice true is true.
+fn changes_if_doubled(value: Node<'_>, code: &str) -> bool {
+    let is_truth = matches!(value.operator(), "<" | "<=" | ">" | ">=" | "==" | "!=" | "&&" | "||" | "!");
+    !is_truth && !matches!(value.kind(), "true" | "false") && !is_zero(value, code)
 }
 
 /// What the body stores anywhere but in its own variables and shared memory, in order. None holds another.

@@ -1,6 +1,6 @@
 //! The ways in which real kernels store and clamp, in CUDA and in Triton, and the code that is not under test.
 
-use exl3_mutants::{AutoTarget, DOUBLING, InnerPath, auto, lines_affected};
+use exl3_mutants::{AutoTarget, DOUBLING, InnerPath, affected, auto};
 
 use crate::source;
 
@@ -132,6 +132,53 @@ fn a_python_mutant_keeps_the_grouping_of_its_expression() {
 #[test]
 fn a_change_in_python_bears_on_its_function_with_its_decorators() {
     let (file, text) = (InnerPath::new("k.py").unwrap(), b"N = 1\n@jit\ndef f():\n    return N\ndef g(): pass\n");
-    assert_eq!(lines_affected(&file, text, &[4..=4]), Some(vec![2..=4]));
-    assert_eq!(lines_affected(&file, text, &[1..=1]), None);
+    assert_eq!(affected(&file, text, text, &[4..=4]).unwrap().lines, [2..=4]);
+    assert!(affected(&file, &[b"import os\n", &text[..]].concat(), text, &[1..=1]).is_none());
+}
+
+#[test]
+fn stores_that_take_no_value_to_double_are_listed() {
+    for store in ["o = v", "n[0]++", "atomicMax(n, w)", "w = atomicSub(n, w)", "std::fill(n, n, w)"] {
+        let made = made("k.cu", &format!("void k(int* n, float& o, float v, int w) {{\n{store};\n}}"), &[]);
+        assert!(matches!(made.left_alone[..], [(2, why)] if why.starts_with("a store")), "{store}");
+    }
+    assert_eq!(made("k.py", "def k(p, v):\n    tl.atomic_max(p, v)\n", &[]).left_alone[0].0, 2);
+}
+
+#[test]
+fn a_product_of_unknown_type_is_doubled_as_a_half2_can_be() {
+    let made = made("k.cu", "__global__ void k(Params p) {\np.out[i] = p.a[i] * p.b[i];\n}", &[]);
+    assert_eq!(made.by("scale-store"), ["p.out[i] = lab::twice(p.a[i] * p.b[i]);"]);
+}
+
+#[test]
+fn an_if_that_splits_a_block_keeps_only_its_own_lines_for_the_gpu() {
+    let text = "namespace engine { void split(int* o, int n) {\n#if __CUDA_ARCH__ >= 800\nif (n > 8) {\n#else\nif (n > 4) {\n#endif\n}\n}\n\
+        void next(int* o) { *o = 1; }\n}\n";
+    let target = AutoTarget::whole(InnerPath::new("k.cu").unwrap());
+    let (mutants, _) = auto::generate(&source(&[("k.cu", text)]), &target).unwrap();
+    assert!(mutants.iter().any(|it| it.line == 9));
+    assert!(mutants.iter().all(|it| it.mutant.only_on.is_some() == (it.line == 3)));
+}
+
+#[test]
+fn every_kernel_gets_the_probes_that_change_it_or_is_listed() {
+    let faults = |text: &[u8]| {
+        let probed = exl3_mutants::probes(&AutoTarget::whole(InnerPath::new("k.cu").unwrap()), text).unwrap();
+        let of_kernel =
+            |it: &exl3_mutants::Probed| Vec::from_iter(it.mutants.iter().map(|it| &it.name[13..])).join(" ");
+        Vec::from_iter(probed.iter().map(of_kernel))
+    };
+    let heads: [&[u8]; 5] = [
+        b"__global__ void __cluster_dims__(2, (1), 1)",
+        b"__global__ void __maxnreg__(32)",
+        b"#define ENTRY __global__\nENTRY void",
+        b"MY_KERNEL void",
+        b"__global__ void declared(int*);\n// Andr\xe9\n__global__ void",
+    ];
+    for head in heads {
+        assert_eq!(faults(&[head, b" k(float* o) { o[0] = o[1]; }"].concat()), ["double nan skip"]);
+    }
+    assert_eq!(faults(b"__global__ void k(float* o, bool* b) { o[0] = 0.f; b[0] = o[1] > 0; }"), ["nan skip"]);
+    assert_eq!(faults(b"__global__ void k(float* o) ) ( { "), [""]);
 }
