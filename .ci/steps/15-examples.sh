@@ -3,11 +3,12 @@
 set -euo pipefail
 source .ci/lib.sh
 
+need_command git git
 need_command cmake cmake
 need_command ninja ninja-build
 [[ -e /usr/include/doctest/doctest.h ]] || need_debian doctest-dev
 [[ -x "$CI_TOOLS/venv/bin/pytest" ]] || need_python 'pytest>=8'
-cargo test --workspace --test cli -- --ignored examples:: evidence:: reach:: init::
+cargo test --workspace --test cli -- --ignored examples:: evidence:: reach:: init:: adoption::
 
 # Running the kernel as CUDA takes a GPU; compiling it takes only nvcc.
 if command -v nvcc >/dev/null; then

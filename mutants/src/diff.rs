@@ -47,13 +47,14 @@ pub struct Changed {
 }
 
 impl Changed {
-    /// The lines of `text` that were added, or that lie on both sides of a removal, counted from 1. `None` if the diff
-    /// shows no lines, or did not lead to this text.
-    pub fn lines(&self, text: &[u8]) -> Option<Vec<RangeInclusive<usize>>> {
-        let (now, mut changed, mut drift) =
-            (Vec::from_iter(text.split_inclusive(|&byte| byte == b'\n')), Vec::new(), 0);
+    /// The text before the change, and the lines of `text` that were added or lie on both sides of a removal, counted
+    /// from 1. `None` if the diff shows no lines, or did not lead to this text.
+    pub fn undone(&self, text: &[u8]) -> Option<(Vec<u8>, Vec<RangeInclusive<usize>>)> {
+        let now = Vec::from_iter(text.split_inclusive(|&byte| byte == b'\n'));
+        let (mut before, mut changed, mut drift, mut at) = (Vec::new(), Vec::new(), 0, 0);
         for hunk in &self.hunks {
-            let mut at = hunk.start.checked_add_signed(drift)?;
+            let start = hunk.start.checked_add_signed(drift)?;
+            before.extend(now.get(std::mem::replace(&mut at, start)..start)?.concat());
             for (index, (mark, line)) in hunk.lines.iter().enumerate() {
                 let is_replaced = || hunk.lines[index..].iter().find(|it| it.0 != b'-').is_some_and(|it| it.0 == b'+');
                 match mark {
@@ -61,11 +62,15 @@ impl Changed {
                     _ if content(now.get(at)?) != content(line.as_bytes()) => return None,
                     _ => at += 1,
                 }
-                changed.extend((*mark == b'+').then_some(at..=at));
+                match mark {
+                    b'+' => changed.push(at..=at),
+                    _ => before.extend(line.bytes()),
+                }
                 drift += isize::from(*mark == b'+') - isize::from(*mark == b'-');
             }
         }
-        (!changed.is_empty()).then_some(changed)
+        before.extend(now[at..].concat());
+        (!changed.is_empty()).then_some((before, changed))
     }
 }
 

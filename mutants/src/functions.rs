@@ -6,7 +6,8 @@ use exl3_record::FunctionLines;
 use tree_sitter::Node;
 
 use crate::auto::python;
-use crate::auto::syntax::{Syntax, descendants, parse, plain_code, plain_name_node};
+use crate::auto::scaffolding::is_checking;
+use crate::auto::syntax::{Syntax, descendants, parse, plain_code, plain_name_node, words};
 use crate::{InnerPath, Language, tripwire};
 
 /// Outermost first. There are none in a file of an unknown language.
@@ -19,33 +20,49 @@ pub fn function_lines(file: &InnerPath, text: &[u8]) -> Vec<FunctionLines> {
     tripwire::parse_file(file, text).map(|tree| definitions(tree.root_node()).map(lines).collect()).unwrap_or_default()
 }
 
-/// The lines that changes to these lines bear on: each function that holds one. Lines count from 1. `None` is the whole
-/// file, since a change lies in code outside any function, or the file cannot be parsed.
-pub fn lines_affected(
-    file: &InnerPath,
-    text: &[u8],
-    changed: &[RangeInclusive<usize>],
-) -> Option<Vec<RangeInclusive<usize>>> {
+/// What a change inside functions bears on.
+pub struct Affected {
+    /// Those of each changed function, counted from 1.
+    pub lines: Vec<RangeInclusive<usize>>,
+    /// By its name, one of them is a test's comparison or reference.
+    pub has_check: bool,
+}
+
+/// `changed` are lines of `after`. `None` is the whole file, since code outside any function has changed, or the file
+/// cannot be parsed.
+pub fn affected(file: &InnerPath, before: &[u8], after: &[u8], changed: &[RangeInclusive<usize>]) -> Option<Affected> {
+    let ((mut functions, outside), (_, outside_before)) = (outline(file, after)?, outline(file, before)?);
+    functions.retain(|(_, lines)| changed.iter().cloned().flatten().any(|line| lines.contains(&line)));
+    let is_check =
+        |name: &str| is_checking(name) || words(name).iter().any(|it| it == "assert" || it.ends_with("close"));
+    (outside == outside_before).then(|| Affected {
+        has_check: functions.iter().any(|(name, _)| is_check(name)),
+        lines: functions.into_iter().map(|(_, lines)| lines).collect(),
+    })
+}
+
+type NamedLines = (String, RangeInclusive<usize>);
+
+/// The functions, and the lines of code outside them.
+fn outline(file: &InnerPath, text: &[u8]) -> Option<(Vec<NamedLines>, Vec<String>)> {
     let is_python = Language::of(file) == Some(Language::Python);
     let code = if is_python { String::from_utf8(text.to_vec()).ok() } else { plain_code(text) }?;
-    let (tree, lines) = (if is_python { python::parse(&code) } else { parse(&code) }?, Vec::from_iter(code.lines()));
-    let span = |node: Node<'_>| {
-        let whole = node
-            .parent()
-            .filter(|above| matches!(above.kind(), "template_declaration" | "decorated_definition"))
-            .unwrap_or(node);
-        whole.start_position().row + 1..=whole.end_position().row + 1
+    let tree = if is_python { python::parse(&code) } else { parse(&code) }?;
+    let function = |node: Node<'_>| {
+        let is_wrapper = |above: &Node<'_>| matches!(above.kind(), "template_declaration" | "decorated_definition");
+        let whole = node.parent().filter(is_wrapper).unwrap_or(node);
+        (plain_name_node(node).text(&code).to_owned(), whole.start_position().row + 1..=whole.end_position().row + 1)
     };
-    let functions: Vec<_> = definitions(tree.root_node()).map(span).collect();
-    let mut affected = Vec::new();
-    for line in changed.iter().cloned().flatten() {
-        match functions.iter().find(|function| function.contains(&line)) {
-            Some(function) => affected.push(function.clone()),
-            None if lines.get(line - 1).is_some_and(|text| text.trim().is_empty()) => {}
-            None => return None,
-        }
-    }
-    Some(affected)
+    let functions: Vec<_> = definitions(tree.root_node()).map(function).collect();
+    let outside = (1..).zip(code.lines()).filter(|(number, _)| !functions.iter().any(|it| it.1.contains(number)));
+    let outside = outside.map(|(_, line)| line.trim_end().to_owned()).filter(|line| !line.is_empty()).collect();
+    Some((functions, outside))
+}
+
+/// The words of C or C++, apart from their layout.
+pub fn without_comments(text: &[u8]) -> Vec<u8> {
+    plain_code(text)
+        .map_or_else(|| text.to_vec(), |code| Vec::from_iter(code.split_whitespace()).join(" ").into_bytes())
 }
 
 /// Those that have a body, outermost first.

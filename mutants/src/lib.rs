@@ -19,7 +19,7 @@ pub use catalogue::catalogue;
 pub use diff::{Changed, FileDiff, changed_files};
 pub use edit::{Action, Edit, Splice};
 pub use exl3_record::DeviceKind;
-pub use functions::{function_lines, lines_affected};
+pub use functions::{Affected, affected, function_lines, without_comments};
 pub use includes::Includes;
 pub use manifest::{AutoTarget, GateSpec, Manifest, ManifestError, Pattern, ReachSpec, ReadFile, Waiver};
 pub use mutant::{Change, DOUBLING, FileChange, Hazard, Mutant, Patched, SourceFiles, Stale};

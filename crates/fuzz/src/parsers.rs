@@ -77,7 +77,7 @@ fn diff() -> Parser {
         shown(Mutant::from_diff("patch", text.as_bytes(), "/project".as_ref()).map(|mutant| applies(&mutant, KERNEL)));
         shown(
             changed_files(text.as_bytes(), "/project".as_ref())
-                .map(|files| files.iter().filter_map(|it| it.lines(KERNEL.as_bytes())).count()),
+                .map(|files| files.iter().filter_map(|it| it.undone(KERNEL.as_bytes())).count()),
         )
     })
 }

@@ -66,13 +66,10 @@ pub(crate) fn probes<'a>(project: &Project, gates: impl IntoIterator<Item = &'a 
         let is_wanted =
             |kernel: &str| functions.is_empty() || functions.iter().any(|it| kernel.split('-').next() == Some(it));
         for probed in kernels.into_iter().flatten().filter(|probed| is_wanted(&probed.kernel)) {
-            if probed.mutants.len() == 1 {
-                generated.skip(
-                    file,
-                    probed.line,
-                    probed.line,
-                    "no store was found in this kernel, so it is only skipped",
-                );
+            let lacks =
+                ["the parser cannot read this kernel", "no store was found in this kernel, so it is only skipped"];
+            if let Some(why) = lacks.get(probed.mutants.len()) {
+                generated.skip(file, probed.line, probed.line, why);
             }
             probed.mutants.into_iter().for_each(|mutant| generated.add(&mut places, mutant, Origin::Probe, &gates));
         }

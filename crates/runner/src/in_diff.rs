@@ -1,25 +1,35 @@
 //! `--in-diff`: which gates and mutants a change touches. A change that cannot be placed touches them all.
 
 use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsStr;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Result, anyhow};
-use exl3_mutants::{DOUBLING, FileChange, GateSpec, Includes, InnerPath, Mutant, changed_files, lines_affected};
+use exl3_mutants::{DOUBLING, FileChange, GateSpec, Includes, InnerPath, Language, Mutant, affected, changed_files};
 use regex::bytes::Regex;
 
+use crate::automatic::is_test;
 use crate::plan::Planned;
 use crate::{Project, automatic};
 
 static PROSE: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i)\.(md|rst|adoc)$|(^|/)(licen[cs]e|copying|authors|\.gitignore)$|^docs?/.*\.(png|svg|jpg|txt)$")
-        .expect("a fixed pattern")
+    let notice = r"(^|/)(licen[cs]e(-\w+)?|copying|authors|readme|notice|changelog|\.gitignore)(\.txt)?$";
+    Regex::new(&format!(r"(?i)\.(md|rst|adoc)$|{notice}|^docs?/.*\.(png|svg|jpg)$")).expect("a fixed pattern")
 });
 /// A file that holds tests bears on the mutants of other files too.
 static HOLDS_TESTS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"#\[test\]|\bTEST\w*\s*\(|\bdef test|\bint main\s*\(|__main__").expect("a fixed pattern")
 });
+
+pub(crate) fn holds_tests(text: &[u8]) -> bool {
+    HOLDS_TESTS.is_match(text)
+}
+
+pub(crate) fn is_prose(path: &Path) -> bool {
+    PROSE.is_match(path.as_os_str().as_encoded_bytes())
+}
 
 pub(crate) struct Touched<'a> {
     project: &'a Project,
@@ -51,16 +61,22 @@ impl<'a> Touched<'a> {
             let Some(file) = locate(&changed.paths, &files).or(changed.paths.first()) else { continue };
             let including: Vec<_> = mutated.iter().filter(|(_, included)| included.contains(file)).collect();
             let text = source.read(file).unwrap_or_default();
-            let is_code = !including.is_empty() && !HOLDS_TESTS.is_match(&text);
-            let is_named = tests.iter().any(|tests| tests.files.contains(file));
-            let is_placed = is_code || PROSE.is_match(file.as_str().as_bytes());
+            let change = changed.undone(&text).and_then(|(before, lines)| affected(file, &before, &text, &lines));
+            // What imports a Python module is not followed.
+            let is_local = change.as_ref().map_or(Language::of(file) != Some(Language::Python), |it| !it.has_check);
+            let is_code = !including.is_empty() && !holds_tests(&text) && is_local;
+            let is_own_test = tests.iter().any(|tests| tests.entries.contains(file)) && !is_imported(file, &includes);
             for (gate, tests) in manifest.gates.iter().zip(&tests) {
-                let may_use = !is_named || tests.files.is_empty() || tests.mention(file);
-                if tests.files.contains(file) || (!is_placed && may_use) {
+                let may_use = match () {
+                    () if is_prose(file.as_ref()) => tests.opens(file),
+                    () if is_code => false,
+                    () => !is_own_test || tests.files.is_empty() || tests.names(file.as_ref().file_stem()),
+                };
+                if may_use || tests.files.contains(file) {
                     touched.gates.insert(&gate.name);
                 }
             }
-            let functions = changed.lines(&text).and_then(|lines| lines_affected(file, &text, &lines));
+            let functions = change.map(|it| it.lines);
             for (including, _) in including {
                 let lines = functions.clone().filter(|_| including == file).unwrap_or(vec![1..=usize::MAX]);
                 touched.mutated.entry(including.clone()).or_default().extend(lines);
@@ -72,6 +88,11 @@ impl<'a> Touched<'a> {
     /// Whether the gate itself may have changed, so that all its mutants are in question.
     pub fn gate(&self, gate: &GateSpec) -> bool {
         self.gates.contains(gate.name.as_str())
+    }
+
+    /// Whether code has changed in the mutant's file. That may break the test, even where it offers no mutant.
+    pub fn file_of(&self, planned: &Planned<'_>) -> bool {
+        planned.automatic().and_then(|it| self.mutated.get(&it.file)).is_some_and(|lines| !lines.is_empty())
     }
 
     /// Whether a change to one of its gates bears on it. That of a built-in gate's kernel file does not, for a
@@ -103,9 +124,25 @@ fn locate<'f>(meanings: &'f [InnerPath], files: &'f [InnerPath]) -> Option<&'f I
     })
 }
 
-/// The files that a gate is known to run, with their headers. A gate that finds its tests by itself has none.
+/// Whether another file may import, source or include it.
+fn is_imported(file: &InnerPath, includes: &Includes<'_>) -> bool {
+    let stem = regex::escape(&file.as_ref().file_stem().unwrap_or_default().to_string_lossy());
+    let import = Regex::new(&format!(r"(?m)^\s*(#\s*include|import|from|source|\.)\s.*\b{stem}\b"));
+    let mut others = includes.files.iter().filter(|other| *other != file && is_program(other));
+    import.map_or(true, |import| others.any(|other| import.is_match(&includes.source.read(other).unwrap_or_default())))
+}
+
+pub(crate) fn is_program(file: &InnerPath) -> bool {
+    Language::of(file).is_some() || [".sh", ".rs"].iter().any(|it| file.as_str().ends_with(it))
+}
+
+/// What a gate is known to run. One that finds its tests by itself has no files.
 struct Tests {
+    /// Those that its command names, or whose programs it names.
+    entries: BTreeSet<InnerPath>,
+    /// Also their headers, and all else that it names, folders included.
     files: BTreeSet<InnerPath>,
+    /// Of those, or else of every test.
     text: String,
 }
 
@@ -114,17 +151,31 @@ impl Tests {
         let words = gate.run.iter().flat_map(|line| line.split([' ', ':', '\'', '"', ';', '=', '<'])).map(Path::new);
         let words: Vec<_> =
             words.map(|word| word.strip_prefix(".").unwrap_or(word)).filter(|it| it.file_name().is_some()).collect();
-        // The command names the file, a folder above it, or a program of the same name.
-        let is_named =
-            |file: &Path| words.iter().any(|word| file.starts_with(word) || word.file_name() == file.file_stem());
-        let named: Vec<_> = includes.files.iter().filter(|file| is_named(file.as_ref())).collect();
-        let text = named.iter().flat_map(|file| includes.source.read(file).unwrap_or_default()).collect::<Vec<_>>();
-        let files = named.into_iter().chain(&gate.files).flat_map(|file| includes.of(file)).collect();
-        Self { files, text: String::from_utf8_lossy(&text).into_owned() }
+        let is_entry = |file: &InnerPath| {
+            let path = file.as_ref();
+            is_program(file) && words.iter().any(|word| path == *word || word.file_name() == path.file_stem())
+        };
+        let is_named = |file: &InnerPath| is_entry(file) || words.iter().any(|word| file.as_ref().starts_with(word));
+        let named = includes.files.iter().filter(|file| is_named(file)).chain(&gate.files);
+        let files: BTreeSet<_> = named.flat_map(|file| includes.of(file)).collect();
+        let is_read = |file: &&InnerPath| {
+            is_program(file) && if files.is_empty() { is_test(file.as_ref()) } else { is_named(file) }
+        };
+        let text =
+            includes.files.iter().filter(is_read).flat_map(|file| includes.source.read(file).unwrap_or_default());
+        let text = String::from_utf8_lossy(&Vec::from_iter(text)).into_owned();
+        let entries = includes.files.iter().filter(|file| is_entry(file)).chain(&gate.files).cloned().collect();
+        Self { entries, files, text }
     }
 
-    /// As one that imports, sources or opens the file would.
-    fn mention(&self, file: &InnerPath) -> bool {
-        file.as_ref().file_stem().is_some_and(|stem| self.text.contains(&*stem.to_string_lossy()))
+    /// Its name ends a string. A comment may point at a document too.
+    fn opens(&self, file: &InnerPath) -> bool {
+        let name = file.as_ref().file_name().unwrap_or_default().display();
+        ['"', '\''].iter().any(|quote| self.text.contains(&format!("{name}{quote}")))
+    }
+
+    /// As one that starts the file would.
+    fn names(&self, name: Option<&OsStr>) -> bool {
+        name.is_some_and(|name| self.text.contains(&*name.to_string_lossy()))
     }
 }

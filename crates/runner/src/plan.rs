@@ -94,7 +94,9 @@ impl<'a> Planned<'a> {
 impl<'a> Plan<'a> {
     /// At most `sample` automatic mutants are taken, chosen by the seed.
     pub fn new(project: &'a Project, selection: &Selection, sample: Option<usize>, seed: u64) -> Result<Self> {
-        waivers::stale(project)?.iter().for_each(|stale| note(&format!("warning: {stale}")));
+        // What is wrong with a gate that is not selected stops nothing.
+        let stale = waivers::stale(project).unwrap_or_else(|error| vec![format!("{error:#}")]);
+        stale.iter().for_each(|stale| note(&format!("warning: {stale}")));
         let (gates, mutants, skipped) = Default::default();
         let mut plan = Self {
             project,
@@ -218,10 +220,13 @@ impl<'a> Plan<'a> {
 
     fn keep_touched(&mut self, diff: &Path) -> Result<()> {
         let touched = Touched::new(self.project, &read_diff(diff)?).with_context(|| diff.display().to_string())?;
+        let covering = self.mutants.iter().filter(|planned| touched.file_of(planned)).flat_map(|it| it.gates.clone());
+        let covering: HashSet<_> = covering.map(|gate| &gate.name).collect();
         self.mutants.retain(|planned| touched.mutant(&planned.mutant) || touched.gates_of(planned));
         self.gates.retain_mut(|planned| {
             planned.floor = planned.floor.filter(|mutant| touched.gate(planned.gate) || touched.mutant(mutant));
-            touched.gate(planned.gate) || planned.floor.is_some() || is_needed(&self.mutants, planned.gate)
+            let is_touched = touched.gate(planned.gate) || covering.contains(&planned.gate.name);
+            is_touched || planned.floor.is_some() || is_needed(&self.mutants, planned.gate)
         });
         self.is_untouched = self.gates.is_empty();
         Ok(())

@@ -1,5 +1,6 @@
 //! What is on trial: gates, mutants, and the source that they apply to.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -8,6 +9,7 @@ use exl3_mutants::{GateSpec, InnerPath, Manifest, Mutant, SourceFiles, unknown_n
 
 use crate::Options;
 use crate::executor::Executor;
+use crate::in_diff::is_program;
 use crate::process::Deadline;
 
 pub struct Project {
@@ -30,7 +32,7 @@ pub(crate) trait Backend: SourceFiles + Sync {
     fn files(&self, manifest: &Manifest) -> Result<Vec<InnerPath>>;
 
     /// The commit under test.
-    fn commit(&self) -> Option<String>;
+    fn commit(&self, manifest: &Manifest) -> Option<String>;
 
     fn executor<'a>(
         &'a self,
@@ -56,10 +58,13 @@ impl Project {
     }
 }
 
-/// Its checkout's commit, with `-dirty` if a tracked file has been edited since.
-pub(crate) fn commit_of(folder: &Path) -> Option<String> {
+/// Its checkout's commit, with `-dirty` if a tracked file has been edited since, or some of the source is not tracked.
+pub(crate) fn commit_of(folder: &Path, source: &[InnerPath]) -> Option<String> {
     let commit = String::from_utf8(git(folder, &["rev-parse", "HEAD"])?).ok()?;
-    let is_dirty = !git(folder, &["status", "--porcelain", "--untracked-files=no"])?.is_empty();
+    let untracked = git(folder, &["ls-files", "-z", "--others", "--exclude-standard"])?;
+    let untracked: HashSet<_> = untracked.split(|&byte| byte == 0).collect();
+    let is_dirty = !git(folder, &["status", "--porcelain", "--untracked-files=no"])?.is_empty()
+        || source.iter().any(|file| is_program(file) && untracked.contains(file.as_str().as_bytes()));
     Some(format!("{}{}", commit.trim(), if is_dirty { "-dirty" } else { "" }))
 }
 

@@ -1,11 +1,12 @@
 //! `lab reach`: production and the tests run on one build in which every function leaves a mark.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use exl3_mutants::marks::{Function, Functions, MARKS};
-use exl3_mutants::{GateSpec, InnerPath, ReachSpec};
+use exl3_mutants::{GateSpec, InnerPath, Patched, ReachSpec};
 use exl3_record::{Baseline, GateResult, Reach, ReachedBy, Run, Scope, Seen, Site, Skipped, State, Status};
 
 use crate::automatic::{is_glob, matching};
@@ -13,12 +14,16 @@ use crate::executor::{Executor, Job, Ran, Reference};
 use crate::fit::{Inserted, first_error, fit};
 use crate::journal::blank_record;
 use crate::process::{Deadline, Stopped, catch_interrupts};
+use crate::scratch::Watcher;
 use crate::{Options, Project, note};
 
 const NO_TABLE: &str = "lab reach needs a [reach] table in lab.toml, such as\n\n[reach]\n\
     files = [\"src/**/*.cu\", \"src/**/*.cpp\"]\nproduction = [\"build/server --smoke-test\"]";
 const NOT_LOADED: &str = "It loaded none of the marked files, so it shows nothing of them. Its build may leave it out, \
     or it may load an installed copy.";
+
+const ORIGINAL: &str =
+    "in the project itself, and not in the scratch copy. An editable install or an absolute path may load it";
 
 pub fn reach(project: &Project, options: &Options) -> Result<Run> {
     let (spec, start) = (project.manifest.reach.as_ref().context(NO_TABLE)?, Instant::now());
@@ -49,6 +54,8 @@ fn files(project: &Project, spec: &ReachSpec) -> Result<BTreeSet<InnerPath>> {
 }
 
 struct Tracer<'a> {
+    /// The top of the project itself.
+    original: &'a Path,
     spec: &'a ReachSpec,
     executor: &'a dyn Executor,
     options: &'a Options,
@@ -58,7 +65,13 @@ struct Tracer<'a> {
 
 impl<'a> Tracer<'a> {
     fn new(project: &'a Project, spec: &'a ReachSpec, executor: &'a dyn Executor, options: &'a Options) -> Self {
-        Self { spec, executor, options, gates: project.manifest.gates.iter().chain([&spec.production]).collect() }
+        Self {
+            original: &project.folder,
+            spec,
+            executor,
+            options,
+            gates: project.manifest.gates.iter().chain([&spec.production]).collect(),
+        }
     }
 
     fn trace(&self, files: &BTreeSet<InnerPath>, run: &mut Run) -> Result<()> {
@@ -88,6 +101,12 @@ impl<'a> Tracer<'a> {
         if let Some(gate) = run.gates.last_mut().filter(|_| production.is_empty()) {
             gate.baseline = Baseline { log: std::mem::take(&mut gate.baseline.log), ..Baseline::not_run(NOT_LOADED) };
             return Ok(());
+        }
+        let idle = run.gates.iter_mut().zip(tests).filter(|(_, marks)| marks.as_ref().is_some_and(Vec::is_empty));
+        let is_any_marked = tests.iter().flatten().any(|marks| !marks.is_empty());
+        for (gate, _) in idle {
+            gate.baseline.note = Some(NOT_LOADED.to_owned());
+            gate.baseline.status = if is_any_marked { Status::Green } else { Status::NotRun };
         }
         for (index, function) in functions.iter().enumerate() {
             let reaches = |marks: &Vec<u16>| marks.binary_search(&mark_of(index)).is_ok();
@@ -148,14 +167,38 @@ impl<'a> Tracer<'a> {
                 .marking(self.executor.source(), numbered)?,
             Vec::new(),
         );
+        let (mut watcher, originals) = (Watcher::new(), self.loadable_originals(&source));
         for (gate, reference) in self.gates.iter().zip(references) {
             let job = Job { switch: Some(0), ..Job::new(gate, reference, &source) };
-            match (reference.baseline.status == Status::Green).then(|| self.executor.run(&job)).transpose()? {
-                Some(ran) if ran.seen == Seen::BuildFailed => return Ok(Err(ran.log)),
-                ran => runs.push(ran),
+            let run = || (reference.baseline.status == Status::Green).then(|| self.executor.run(&job)).transpose();
+            match watcher.during(self.original, &originals, run)? {
+                (Some(ran), _) if ran.seen == Seen::BuildFailed => return Ok(Err(ran.log)),
+                (ran, opened) => runs.push(ran.map(|ran| match opened.first() {
+                    Some(file) => ran.recast(Seen::NotRun, format!("it opens {} {ORIGINAL}", file.display())),
+                    None => ran,
+                })),
             }
         }
         Ok(Ok(runs))
+    }
+
+    /// What a command could load from the project itself in place of marked code, and so leave no marks.
+    fn loadable_originals(&self, marked: &Patched) -> Vec<PathBuf> {
+        let modules =
+            marked.files.iter().map(|it| it.file.as_ref()).filter(|it| it.extension().is_some_and(|it| it == "py"));
+        let mut paths: Vec<_> = modules.clone().map(Path::to_owned).collect();
+        for module in modules {
+            let cache = module.with_file_name("__pycache__");
+            let compiled = self.original.join(&cache).read_dir().into_iter().flatten().flatten();
+            paths.extend(
+                compiled
+                    .map(|it| cache.join(it.file_name()))
+                    .filter(|it| it.with_extension("").file_stem() == module.file_stem()),
+            );
+        }
+        paths.extend(self.gates.iter().flat_map(|gate| &gate.artifacts).map(|it| it.as_ref().to_owned()));
+        paths.retain(|path| self.original.join(path).is_file());
+        paths
     }
 
     fn entry(&self, function: &Function, in_production: bool, tests: Vec<String>) -> Reach {

@@ -85,12 +85,11 @@ impl Project {
             .get_mut(place)
             .into_iter()
             .for_each(|table| table.extend(fields.iter().filter_map(|(key, text)| Some((*key, value((*text)?))))));
-        fs::write(&file, document.to_string()).with_context(|| format!("cannot write {}", file.display()))?;
+        write(&file, &document)?;
         if is_new {
             let mut document = read(manifest)?;
             document["waivers"] = value(NEW_FILE);
-            fs::write(manifest, document.to_string())
-                .with_context(|| format!("cannot write {}", manifest.display()))?;
+            write(manifest, &document)?;
         }
         Ok(file)
     }
@@ -99,4 +98,12 @@ impl Project {
 fn read(file: &std::path::Path) -> Result<DocumentMut> {
     let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
     encoding_rs::UTF_8.decode(&bytes).0.parse().with_context(|| file.display().to_string())
+}
+
+/// With the line endings that the file has.
+fn write(file: &std::path::Path, document: &DocumentMut) -> Result<()> {
+    let has_returns = fs::read(file).is_ok_and(|old| old.contains(&b'\r'));
+    let text = document.to_string();
+    fs::write(file, if has_returns { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })
+        .with_context(|| format!("cannot write {}", file.display()))
 }

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::evidence::project;
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Ran, Sandbox};
 
 const KERNELS: &str = "\
 #define __global__
@@ -105,13 +105,39 @@ fn only_what_got_worse_fails_against_an_earlier_run() {
 #[test]
 fn waive_starts_a_waivers_file_and_keeps_what_is_there() {
     let sandbox = with_an_old_miss("# My own words.");
+    sandbox.write("project/lab.toml", &sandbox.read("project/lab.toml").replace('\n', "\r\n"));
     sandbox.lab("waive c --reason none -d project").is(1, "unknown mutant `c`");
     for reason in ["unused", "\"quoted\""] {
         sandbox.lab(&format!("waive b --reason {reason} -d project")).is(0, "lab-waivers.toml");
         sandbox.on_project("matrix").is(0, reason);
     }
-    assert!(sandbox.read("project/lab.toml").contains("# My own words."));
+    assert!(sandbox.read("project/lab.toml").contains("# My own words.\r\n"));
     assert_eq!(sandbox.read("project/lab-waivers.toml").matches("[[waiver]]").count(), 1);
+}
+
+#[test]
+fn a_waiver_and_another_gates_stale_function_stop_nothing() {
+    let sandbox = with_an_old_miss(
+        "waivers = 'w.toml'\n[gates.other]\nrun = 'true'\nauto = [{ file = 'k.c', functions = ['gone'] }]",
+    );
+    sandbox.write("project/k.c", "");
+    sandbox.write("project/w.toml", "[[waiver]]\nmutant = 'k.c:gone:constant:000000'\nreason = 'none'");
+    sandbox.on_project("gate g --mutate a").is(0, "warning: ");
+}
+
+#[test]
+#[ignore = "needs git"]
+fn source_that_was_never_committed_is_an_uncommitted_edit() {
+    let sandbox = with_an_old_miss("");
+    for (added, is_dirty) in [("lab.toml", true), ("k.sh", false)] {
+        let commit =
+            format!("cd project; git init -q; git add {added}; git -c user.name=t -c user.email=t commit -qm t");
+        Ran::from(sandbox.program("sh").args(["-c", &commit])).is(0, "");
+        assert_eq!(
+            sandbox.on_project("gate g --json").json()["commit"].as_str().unwrap().ends_with("-dirty"),
+            is_dirty
+        );
+    }
 }
 
 #[test]

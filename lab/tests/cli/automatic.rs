@@ -41,7 +41,7 @@ fn a_projects_automatic_mutant_is_caught_if_any_gate_catches_it_and_may_be_waive
         "sum/k.cpp:sum:arithmetic caught",
         "sum/k.cpp:spare:bitwise uncovered",
         "sum/k.cpp:gpu:arithmetic not-run",
-        "sum/k.cpp:never:arithmetic equivalent",
+        "sum/k.cpp:never:arithmetic uncovered",
         "rest/k.cpp:rest:arithmetic caught",
     ];
     assert_eq!(Vec::from_iter(sandbox.outcomes("lab.out").iter().map(shorten)), expected);

@@ -46,8 +46,10 @@ int loose(int x) {
 #endif
     return x > 100 ? sum - 7 : sum - 8;
 }
-int idle(int x) { return x - 1 + STRIDE; }
-int main(int x, char**) { loose(x); return checked(x) != 2; }
+int idle(int x) { return x - 1 + STRIDE; }  // Not x / 4.
+struct Tile { int n; Tile(int a) : n(a * 12) {} Tile(int a, int b) : n(a * b * 13) {} };
+int early(int x) { do { if (x < 99) break; } while (x-- > 14); return x; }
+int main(int x, char**) { loose(early(Tile(x).n)); return checked(x) != 2; }
 ";
     let mutants = [
         ["caught", "x * 2", "x * 3"],
@@ -60,6 +62,10 @@ int main(int x, char**) { loose(x); return checked(x) != 2; }
         ["uncovered-arm", "- 7", "+ 7"],
         ["uncovered-branch", "+= 5", "+= 4"],
         ["uncovered-function", "x - 1", "x + 1"],
+        ["missed-initializer", "* 12", "* 11"],
+        ["uncovered-initializer", "* 13", "* 14"],
+        ["uncovered-condition", "> 14", "> 15"],
+        ["not-built-comment", "x / 4", "x / 5"],
         ["not-built-inactive", "+= 6", "+= 4"],
     ];
     // As with nvcc's anonymous namespaces, no two builds have the same code.
@@ -150,9 +156,10 @@ fn in_python_a_module_that_cannot_be_imported_or_is_imported_from_elsewhere_is_n
         ["uncovered-branch", "x += 1", "x += 5"],
         ["uncovered-same-line", "x += 2", "x += 5"],
         ["unviable-syntax", "x * SCALE", "x * * SCALE"],
+        ["unviable-import", "def f(", "def g("],
         ["unviable-name", "SCALE = 2", "SCALE = undefined"],
     ];
-    let files = [("src/k.py", source), ("t.py", "import k\nk.loose(1)\nassert k.f(3) == 6")];
+    let files = [("src/k.py", source), ("t.py", "import k\nfrom k import f\nk.loose(1)\nassert f(3) == 6")];
     let sandbox = project("[gates.g]\nrun = 'PYTHONPATH=src python3 t.py'", "src/k.py", &mutants, &files);
     sandbox.on_project("matrix").is(5, "could not be compiled or loaded");
     has_outcomes_as_named(&sandbox);
@@ -206,6 +213,39 @@ fn an_overlooked_header_is_not_built_with_no_artifacts_and_is_never_equivalent()
             sandbox.outcomes("lab.out")
         );
     }
+}
+
+#[test]
+fn a_header_that_the_build_tracks_for_one_object_reaches_the_other_too() {
+    let files = [
+        ("k.h", "static int f(int x) { return x * 2; }"),
+        ("lib.c", "#include \"k.h\"\nint lib(int x) { return f(x); }"),
+        ("t.c", "#include \"k.h\"\nint lib(int);\nint main(void) { f(1); return lib(3) != 6; }"),
+    ];
+    let keys = "build = '{ [ lib.o -nt lib.c ] || cc -c lib.c; } && cc t.c lib.o -o t'\n[gates.g]\nrun = './t'";
+    project(keys, "k.h", &[["m", "* 2", "* 3"]], &files).on_project("matrix").is(0, "caught");
+}
+
+#[test]
+fn code_that_the_compiler_drops_for_want_of_a_test_is_not_equivalent() {
+    let header = "template <class T> T unused(T x) { return -x; }\ninline int ignored(int x) { return ~x; }";
+    let files = [("k.h", header), ("t.cpp", "#include \"k.h\"\nint main(int n, char**) { ignored(n); }")];
+    let keys = "build = 'c++ -O2 t.cpp -o t'\nartifacts = 't'\n[gates.g]\nrun = './t'\nauto = [{ file = 'k.h' }]";
+    let sandbox = project(keys, "k.h", &[], &files);
+    sandbox.on_project("matrix --auto").is(2, "1 missed, 1 uncovered");
+    assert!(sandbox.outcomes("lab.out").iter().all(|it| it.contains("unused") == it.ends_with("uncovered")));
+}
+
+#[test]
+fn a_test_that_compiles_for_itself_catches_nothing_by_a_compile_error_or_by_what_its_baseline_left() {
+    let header = "template <class T> T f(T x) { return x + x; }";
+    let second = "#include \"k.h\"\nstruct V { V operator+(V) { return {}; } };\nint main() { f(V{}); }";
+    let files = [("k.h", header), ("a.cpp", "#include \"k.h\"\nint main() { return f(3); }"), ("b.cpp", second)];
+    let run = "c++ a.cpp -o a; ./a; echo $? >got; [ -e want ] || cp got want; cmp got want && c++ b.cpp -o b";
+    let mutants = [["missed", "x + x", "x + x + x"], ["unviable", "x + x", "x - x"]];
+    let sandbox = project(&format!("[gates.g]\nrun = '{run}'"), "k.h", &mutants, &files);
+    sandbox.on_project("matrix").is(5, "");
+    has_outcomes_as_named(&sandbox);
 }
 
 #[test]

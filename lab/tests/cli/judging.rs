@@ -182,3 +182,35 @@ fn every_gates_cases_can_be_read_back() {
         sandbox.lab("judge cases outputs").is(4, "no output");
     }
 }
+
+#[test]
+fn a_checkpoints_routed_experts_are_written_though_its_shared_one_has_another_rate() {
+    let (sandbox, tiny) = (Sandbox::with(&[]), exl3_fixtures::path("tiny"));
+    let words = format!("cases moe-fused -o cases --max-rows 6 --checkpoint {} --bits", tiny.display());
+    sandbox.lab(&format!("{words} 3")).is(0, "Wrote");
+    let real = inputs(&sandbox, "layers-0-ffn");
+    assert!(real.linear("experts.0.w1").is_ok() && real.linear("shared_experts.w1").is_err());
+    sandbox.lab(&format!("{words} 2")).is(1, "every case of the checkpoint's weights");
+}
+
+#[test]
+fn the_verdict_says_how_many_cases_were_left_out_and_the_list_may_have_a_byte_order_mark() {
+    let sandbox = two_cases("");
+    answer(&sandbox, CASE, Dtype::F16, right);
+    sandbox.write("cases/cases.json", &format!("\u{FEFF}{}", sandbox.read("cases/cases.json")));
+    sandbox.lab("judge cases outputs").is(0, "agrees with the oracle in 2 of");
+    assert!(sandbox.read("lab.out/summary.md").contains("more cases: too large"));
+}
+
+#[test]
+fn a_mutant_that_leaves_a_case_with_no_output_is_caught() {
+    let sandbox = two_cases("");
+    answer(&sandbox, CASE, Dtype::F16, right);
+    let adapter =
+        "for f in $1/*.safetensors; do f=${f##*/}; cp $SANDBOX/outputs/$f $2 || echo no >$2/${f%.*}.skip; done\n";
+    sandbox.write("project/adapter.sh", adapter);
+    let manifest = "[gates.g]\noracle = { gate = 'exl3-linear', max_rows = 8 }\nrun = 'sh adapter.sh {cases} {outputs}'\n\
+        mutants = ['m']\n[mutants.m]\nfile = 'adapter.sh'\nappend = 'rm $2/resident-bias.safetensors'";
+    sandbox.write("project/lab.toml", manifest);
+    sandbox.on_project("matrix").is(0, "it gave no output");
+}

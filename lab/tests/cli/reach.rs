@@ -15,6 +15,7 @@ import sys
 def served():
     '''Another.'''
 class Model:
+    @(lambda description: lambda it: it)(description='a kernel')
     def checked(self): return 1
 served() if sys.argv[1] == 'serve' else Model().checked()
 ";
@@ -55,6 +56,23 @@ fn a_function_that_only_tests_run_fails_the_run_unless_it_is_allowed() {
 }
 
 #[test]
+fn a_function_that_has_become_tests_only_is_worse() {
+    let sandbox = project();
+    sandbox.on_project("reach -o later").is(2, "");
+    sandbox.write("project/lab.toml", &MANIFEST.replace("production = './m'", "production = './m test'"));
+    sandbox.on_project("reach -o earlier").is(0, "");
+    sandbox.lab("report later --fail-on worse --against earlier").is(2, "newly tests-only");
+    sandbox.lab("report later --fail-on worse --against later").is(0, "Nothing got worse");
+}
+
+#[test]
+fn tests_that_load_no_marked_file_pass_nothing() {
+    let sandbox = project();
+    sandbox.write("project/lab.toml", &MANIFEST.replace("./m test", "true"));
+    sandbox.on_project("reach").is(4, "loaded none of the marked files");
+}
+
+#[test]
 fn production_that_fails_or_loads_no_marked_file_shows_nothing() {
     let sandbox = project();
     for (production, why) in [("./m; false", "exited with code 1"), ("true", "loaded none of the marked files")] {
@@ -75,6 +93,9 @@ fn python_functions_are_marked_too() {
     let manifest = "[gates.g]\nrun = 'python3 m.py check'\n[reach]\nfiles = 'm.py'\nproduction = 'python3 m.py serve'";
     let sandbox = Sandbox::with(&[("m.py", SCRIPT), ("lab.toml", manifest)]);
     assert_eq!(reached(sandbox.on_project("reach --json").is(2, "")), ["served production", "checked tests"]);
+    let both = "production = 'python3 m.py serve && python3 $SANDBOX/project/m.py check'";
+    sandbox.write("project/lab.toml", &manifest.replace("production = 'python3 m.py serve'", both));
+    sandbox.on_project("reach").is(4, "opens m.py in the project itself");
 }
 
 #[test]

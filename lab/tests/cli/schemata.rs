@@ -73,7 +73,7 @@ fn one_build_gives_the_outcomes_of_a_build_for_each_mutant() {
 fn a_catch_costs_no_build_even_if_it_hangs_and_only_the_tests_that_reach_it_run() {
     let only = |functions: &str| MANIFEST.replace("'k.h'", &format!("'k.h', functions = [{functions}]"));
     let sandbox = Sandbox::with(&[("k.h", CODE), ("t.cpp", TEST), ("lab.toml", &only("'affine'"))]);
-    sandbox.on_project("matrix --auto").is(0, "caught all 6");
+    sandbox.on_project("matrix --auto").is(0, "caught 6 mutants");
     // For each baseline, and the schemata. The other gate runs for its baseline, twice, and for its marks.
     assert_eq!((sandbox.read("builds").len(), sandbox.read("rest").len()), (3, 3));
 
@@ -116,6 +116,14 @@ fn results_outlast_a_commit_until_the_built_code_the_test_or_the_mutated_file_ch
 }
 
 #[test]
+fn a_test_whose_expected_values_the_build_computes_catches_nothing() {
+    let printer = "#include <stdio.h>\n#include \"k.h\"\nint main() { printf(\"%d\", affine(5, 2)); }";
+    let manifest = "build = 'c++ t.cpp -o t && ./t >want'\n[gates.g]\nrun = './t | cmp - want'\nauto = [{ file = 'k.h', functions = ['affine'] }]";
+    let sandbox = Sandbox::with(&[("k.h", CODE), ("t.cpp", printer), ("lab.toml", manifest)]);
+    sandbox.on_project("matrix --auto").is(2, "6 mutants got past");
+}
+
+#[test]
 fn code_that_the_build_runs_bears_on_every_gate() {
     let generator = "#include <stdio.h>\n#include \"k.h\"\nint main() { printf(\"%d\", affine(5, 2)); }";
     let gate = |name: &str, run: &str| {
@@ -127,7 +135,7 @@ fn code_that_the_build_runs_bears_on_every_gate() {
         gate("sharp", "grep -x 14 table")
     );
     let sandbox = Sandbox::with(&[("k.h", CODE), ("g.cpp", generator), ("lab.toml", &manifest)]);
-    sandbox.on_project("matrix --auto").is(0, "caught all 6");
+    sandbox.on_project("matrix --auto").is(0, "caught 6 mutants");
 }
 
 /// The simulator stands in for the GPU here, behind the one that screens for it.

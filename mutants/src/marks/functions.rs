@@ -11,8 +11,9 @@ use crate::auto::{Unreadable, python};
 use crate::edit::with_prelude;
 use crate::{FileChange, InnerPath, Language, Patched, SourceFiles, Stale, functions};
 
-/// In a decorator, these mean that Python does not run the function's body.
-const COMPILERS: [&str; 5] = ["jit", "script", "compile", "kernel", "vectorize"];
+/// With these decorators, Python does not run the function's body.
+const COMPILERS: [&str; 10] =
+    ["jit", "njit", "cfunc", "script", "script_method", "compile", "kernel", "rawkernel", "vectorize", "guvectorize"];
 
 #[derive(Clone, Debug)]
 pub struct Function {
@@ -96,8 +97,10 @@ fn c_mark(declarator: Node<'_>, body: Node<'_>, signature: &str) -> Result<(usiz
 
 fn python_mark(function: Node<'_>, body: Node<'_>, code: &str) -> Result<(usize, String, String), &'static str> {
     let decorators = function.parent().filter(|above| above.kind() == "decorated_definition").map(Syntax::parts);
-    let compiles =
-        |it: &Node<'_>| it.kind() == "decorator" && COMPILERS.iter().any(|word| it.text(code).contains(word));
+    let compiles = |it: &Node<'_>| {
+        let name = it.text(code).split(['(', '#']).next().and_then(|path| path.trim().rsplit(['.', '@']).next());
+        it.kind() == "decorator" && name.is_some_and(|name| COMPILERS.contains(&name))
+    };
     if decorators.iter().flatten().any(compiles) {
         return Err("its decorator compiles this function, which then leaves no mark");
     }

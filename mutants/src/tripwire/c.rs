@@ -39,11 +39,17 @@ impl Language for C {
 
     fn mark_line(&self, node: Node<'_>, text: &[u8], marks: &Marks) -> Option<Vec<Insertion>> {
         let (call, parent) = (format!("lab_executed_{}()", marks.file), node.parent()?);
-        let body = node.ancestors().filter(|above| above.kind() == "compound_statement").last()?;
+        // A constructor's initializers run if its body does.
+        let constructor = parent.field("body").filter(|_| node.kind() == "field_initializer_list");
+        let body =
+            constructor.or_else(|| node.ancestors().filter(|above| above.kind() == "compound_statement").last())?;
         let signature = &text[body.parent()?.start_byte()..body.start_byte()];
         // The compiler may run such a function itself, and a directive does not run at all.
         if holds(signature, "constexpr") || holds(signature, "consteval") || node.kind().starts_with("preproc") {
             return None;
+        }
+        if constructor.is_some() {
+            return (body.kind() == "compound_statement").then(|| vec![(body.start_byte() + 1, format!("{call};\n"))]);
         }
         if is_conditional_operand(node, parent) {
             let statement = node.ancestors().find(|above| is_statement(*above))?;
@@ -133,6 +139,7 @@ fn is_conditional_operand(node: Node<'_>, parent: Node<'_>) -> bool {
         "conditional_expression" => fills("consequence") || fills("alternative"),
         "binary_expression" => matches!(parent.operator(), "&&" | "||") && fills("right"),
         "for_statement" => fills("update"),
+        "parenthesized_expression" => node.is_named() && parent.fills("do_statement", "condition"),
         _ => false,
     }
 }

@@ -16,6 +16,7 @@ use std::path::Path;
 use tree_sitter::{Node, Tree};
 
 use self::file::{MarkedFile, parse};
+use crate::auto::syntax::descendants;
 use crate::{FileChange, Includes, InnerPath, Patched};
 
 /// A printed mark starts with these two joined. Source holds them apart, so that a quoted line is not taken for one.
@@ -45,6 +46,9 @@ pub struct Tripwire {
     pub source: Patched,
     /// Otherwise the change may run where no mark stands, and [`Tripped::Loaded`] may be all that is known.
     pub marks_lines: bool,
+    /// The marks stand where the changed definition is named, and not in it.
+    pub marks_uses: bool,
+    pub is_in_comments: bool,
     /// A marked line may be in a kernel, which can leave no mark and so fails instead.
     pub may_fail: bool,
     /// Every file is compiled before it can run.
@@ -166,6 +170,8 @@ impl Tripwire {
         (!files.is_empty()).then(|| Self {
             source,
             marks_lines: has_changed_line || has_all_uses,
+            marks_uses: !has_changed_line,
+            is_in_comments: patched.files.iter().all(is_in_comments),
             may_fail: files.iter().chain(&users).any(|file| file.may_fail),
             is_compiled: files.iter().all(|file| file.language.is_compiled()),
             changed,
@@ -206,6 +212,22 @@ fn changed_file(change: &FileChange, depth: Depth, marks: Marks) -> Option<(Mark
     let file = MarkedFile::new(&change.file, language, text, marks)?;
     let sites = sites.iter().map(|site| site.saturating_sub(file.prefix.len())).collect();
     Some((file, sites))
+}
+
+fn is_in_comments(change: &FileChange) -> bool {
+    // The grammar of C is given no comments, and no pragmas or attributes either, so those are compared as written.
+    let code = |text: &[u8]| {
+        let language = language_of(&change.file, text)?;
+        let (mut code, tree) = (language.code(text), parse(language, text)?);
+        let comments = descendants(tree.root_node()).filter(|node| node.kind().contains("comment"));
+        comments.for_each(|comment| code[comment.byte_range()].fill(b' '));
+        let lines = code.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty());
+        let hints = text
+            .split(|&byte| byte == b'\n')
+            .filter(|line| line.starts_with(b"#!") || holds(line, "pragma") || holds(line, "__"));
+        Some(Vec::from_iter(lines.chain(hints).map(<[u8]>::to_vec)))
+    };
+    code(&change.before).is_some_and(|before| code(&change.after) == Some(before))
 }
 
 /// A script runs as far as its syntax error, and a mark before that would pass for its having loaded.

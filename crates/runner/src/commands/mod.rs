@@ -53,6 +53,11 @@ struct Commands<'a> {
     digests: Mutex<Digests>,
 }
 
+/// Commands with their `env`, as a kept copy remembers them.
+fn spelled(lines: &[String], env: &BTreeMap<String, String>) -> String {
+    format!("{lines:?} {env:?}")
+}
+
 impl<'a> Commands<'a> {
     /// Runs `setup`, if the copy needs it.
     fn new(manifest: &'a Manifest, options: &'a Options, copy: ProjectCopy, deadline: Deadline) -> Result<Self> {

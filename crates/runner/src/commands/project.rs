@@ -1,19 +1,36 @@
 //! The project that a `lab.toml` describes.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::{env, fs, io};
 
 use anyhow::{Context, Result};
 use exl3_mutants::{InnerPath, Manifest, SourceFiles};
 
-use super::Commands;
+use super::{Commands, spelled};
 use crate::executor::Executor;
 use crate::process::Deadline;
 use crate::project::{Backend, commit_of};
-use crate::scratch::{Confined, Inventory, ProjectCopy, Scratch};
+use crate::scratch::{Confined, Inventory, ProjectCopy, Recipes, Scratch};
 use crate::{Options, Project, note};
 
 pub const MANIFEST: &str = "lab.toml";
+/// Besides those that end in `FLAGS`, the variables that choose or steer a compiler.
+const STEERING: [&str; 13] = [
+    "CC",
+    "CXX",
+    "CPATH",
+    "CUDACXX",
+    "CUDAARCHS",
+    "CUDAHOSTCXX",
+    "CUDA_HOME",
+    "CUDA_PATH",
+    "CMAKE_BUILD_TYPE",
+    "CMAKE_PREFIX_PATH",
+    "TORCH_CUDA_ARCH_LIST",
+    "VIRTUAL_ENV",
+    "CONDA_PREFIX",
+];
 
 /// Where a user's project lies. Both paths are canonical.
 pub(super) struct Tree {
@@ -69,8 +86,8 @@ impl Backend for Tree {
             .collect())
     }
 
-    fn commit(&self) -> Option<String> {
-        commit_of(&self.root)
+    fn commit(&self, manifest: &Manifest) -> Option<String> {
+        commit_of(&self.root, &self.files(manifest).ok()?)
     }
 
     fn executor<'a>(
@@ -98,15 +115,20 @@ impl Tree {
         deadline: Deadline,
     ) -> Result<Commands<'a>> {
         let scratch = Scratch::kept(&self.root, &self.folder, options.scratch.as_deref(), &options.scratch_home)?;
-        // What was built outside the simulator cannot run in it.
-        let setup = (!manifest.setup.is_empty() || options.simulates)
-            .then(|| format!("{:?} {:?} {} {}", manifest.setup, manifest.env, options.device.kind, options.simulates));
-        let copy = ProjectCopy::open(
-            &self.root,
-            Inventory::of(&self.root, &manifest.exclude, &manifest.link)?,
-            setup,
-            scratch,
-        )?;
+        let inventory = Inventory::of(&self.root, &manifest.exclude, &manifest.link)?;
+        let copy = ProjectCopy::open(&self.root, inventory, recipes(manifest, options), scratch)?;
         Commands::new(manifest, options, copy, deadline)
+    }
+}
+
+fn recipes(manifest: &Manifest, options: &Options) -> Recipes {
+    let steers = |name: &str| STEERING.contains(&name) || name.ends_with("FLAGS") && !name.ends_with("MAKEFLAGS");
+    let variables = BTreeMap::from_iter(env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())));
+    // What was built outside the simulator cannot run in it.
+    let conditions = (variables, options.device.kind, options.simulates);
+    let gates = manifest.gates.iter().chain(manifest.reach.iter().map(|reach| &reach.production));
+    Recipes {
+        setup: format!("{} {conditions:?}", spelled(&manifest.setup, &manifest.env)),
+        builds: gates.flat_map(|gate| [&gate.build, &gate.run].map(|lines| spelled(lines, &gate.env))).collect(),
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use exl3_mutants::GateSpec;
-use exl3_record::{Baseline, Status};
+use exl3_record::{Baseline, Measurement, Reason, Status};
 
 use super::environment::Environment;
 use super::junit::TestCases;
@@ -100,7 +100,11 @@ impl Shell<'_> {
         let slowest = Duration::from_secs_f64(commands.cases.iter().map(|case| case.seconds).fold(0.0, f64::max));
         let result = match oracle.filter(|_| commands.status == Status::Green) {
             Some(files) if against.is_some() => {
-                Baseline::from_cases(self.options.services.judge(&files.cases, &files.outputs)?)
+                let judged = self.options.services.judge(&files.cases, &files.outputs)?;
+                // The baseline answered or declined every case, and `lab judge` fails on one that is neither.
+                let is_absent = |case: &Measurement| case.status == Status::NotRun && case.declined.is_none();
+                let red = |case: Measurement| Measurement::red(&case.name, Reason::Exit, "it gave no output");
+                Baseline::from_cases(judged.into_iter().map(|it| if is_absent(&it) { red(it) } else { it }).collect())
             }
             Some(files) => self.options.services.diagnose(&files.cases, &files.outputs)?,
             None => commands,

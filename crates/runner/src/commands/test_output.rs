@@ -29,10 +29,12 @@ pub(super) fn fixed(alternatives: &[&str]) -> Regex {
 
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| fixed(&[r"\x1b\[[0-9;]*[mK]"]));
 
-/// A kernel that is compiled as the test runs is loaded by no host code, so no tripwire can show that this failed.
-static KERNEL_COMPILE_ERROR: LazyLock<Regex> = LazyLock::new(|| {
+/// No tripwire can show these: a kernel that is compiled as the test runs is loaded by no host code, and a module may
+/// load and then keep its importer from loading.
+static NOT_LOADED: LazyLock<Regex> = LazyLock::new(|| {
     fixed(&[
         r"\d+ errors? detected in the compilation of.*",
+        r"^(ImportError|ModuleNotFoundError)\b.*|\d+ errors? during collection",
         r"\btriton\.[\w.]*\b(CompilationError|CompileTimeAssertionFailure|UnsupportedLanguageConstruct|OutOfResources|InterpreterError).*",
     ])
 });
@@ -66,7 +68,7 @@ impl TestOutput {
     pub fn compile_error(&self, gate: &GateSpec) -> Option<&str> {
         let vouched = gate.fail_if.as_ref().is_some_and(|pattern| pattern.0.is_match(&self.text));
         let failed = matches!(self.ending, Ending::Exit(code) if code != 0) && !vouched;
-        failed.then(|| KERNEL_COMPILE_ERROR.find(&self.text)).flatten().map(|found| found.as_str())
+        failed.then(|| NOT_LOADED.find(&self.text)).flatten().map(|found| found.as_str())
     }
 
     /// The command's case. The metric is reported, and never overrules the exit code.

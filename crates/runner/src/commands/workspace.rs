@@ -10,7 +10,7 @@ use exl3_record::{Baseline, Measurement, Seen, Status};
 
 use super::inputs::Inputs;
 use super::shell::Shell;
-use super::{artifacts, board};
+use super::{artifacts, board, spelled};
 use crate::executor::{Job, Ran, Reference, Uptake};
 use crate::process::{Ending, children_seconds};
 use crate::scratch::{Changes, ProjectCopy};
@@ -84,7 +84,7 @@ impl Workspace {
     fn settle(&mut self, shell: &mut Shell<'_>, gate: &GateSpec) -> Result<Option<Ending>> {
         self.built = None;
         self.copy.roll_back(&Changes::new())?;
-        let failure = self.copy.noting_side_files(|| shell.build(&gate.build))?;
+        let failure = self.copy.building(spelled(&gate.build, &gate.env), || shell.build(&gate.build))?;
         if failure.is_none() {
             self.copy.save()?;
             self.unsettled.insert(recipe(gate), BTreeSet::new());
@@ -98,10 +98,10 @@ impl Workspace {
             let baseline = Baseline::not_run(format!("The unchanged source does not build: the build {ending}."));
             return Ok(Reference { baseline: Baseline { log: shell.log, ..baseline }, ..Reference::default() });
         }
-        let (mut reference, mut has_compiled) = (Reference::default(), false);
+        let (mut reference, mut products) = (Reference::default(), Changes::new());
         for round in 0..times {
-            if round > 0 && !has_compiled {
-                self.copy.roll_back(&Changes::new())?;
+            if round > 0 {
+                self.copy.roll_back(&products)?;
             }
             let (inputs, time) = (Inputs::in_copy(&self.copy.root), shell.time_limit(gate, None));
             let (mut tested, opened) = self.copy.noting(&inputs.files, || shell.test_within(gate, None, time))?;
@@ -115,15 +115,19 @@ impl Workspace {
                 reference.baseline.note = (round > 0).then(|| flaky.to_owned()).or(reference.baseline.note);
                 break;
             }
-            has_compiled = self.copy.has_new_object_code()?;
+            products = self.copy.products()?;
+            if !products.is_empty() {
+                self.copy.note_build(spelled(&gate.run, &gate.env), opened);
+            }
         }
         match artifacts::code(&self.copy.root, &gate.artifacts, self.services) {
             Ok(code) => reference.code = code,
             Err(why) if reference.baseline.status == Status::Green => reference.baseline = Baseline::not_run(why),
             Err(_) => {}
         }
-        // What a test leaves is dropped, unless it has been a build too, which would then be repeated in full.
-        if has_compiled && reference.baseline.status == Status::Green {
+        // What a test leaves is dropped, except what it has compiled, which would otherwise be compiled in full each time.
+        if !products.is_empty() && reference.baseline.status == Status::Green {
+            self.copy.roll_back(&products)?;
             self.copy.save()?;
         }
         if let Some(simulated) = reference.simulated.as_ref().filter(|_| reference.baseline.status != Status::NotRun) {
@@ -190,7 +194,15 @@ impl Workspace {
             // A build may run what it has compiled, and must not keep one mutant's results for the next.
             board::set(&self.copy.root, 0)?;
         }
-        let (failure, opened) = self.copy.watching(&files, || shell.build(&gate.build))?;
+        let mut users = if gate.build.is_empty() { Vec::new() } else { self.copy.unrecorded_users(source) };
+        let (mut failure, opened) = self.copy.watching(&[&files[..], &users].concat(), || shell.build(&gate.build))?;
+        let has_read_source = files.iter().any(|file| opened.contains(file));
+        // A Makefile may know that one object depends on a header, and not that another does.
+        users.retain(|user| !opened.contains(user));
+        if failure.is_none() && has_read_source && !users.is_empty() {
+            self.copy.touch(&users)?;
+            failure = shell.build(&gate.build)?;
+        }
         let (changes, log) = (self.copy.changes()?, shell.log.clone());
         Ok(match failure {
             None => Ok(Built {
@@ -200,7 +212,7 @@ impl Workspace {
                 files,
                 changes,
                 marks: has_switches.then(|| board::marks(&self.copy.root)).flatten().unwrap_or_default(),
-                has_read_source: !opened.is_empty(),
+                has_read_source,
                 log,
             }),
             Some(Ending::Exit(code)) => Err(Ran::new(
@@ -253,7 +265,7 @@ impl Workspace {
                 .read_files(&self.copy.root, self.copy.changes()?.keys().filter(|it| !built.changes.contains_key(*it)));
         }
         if let Some(line) = tested.compile_error {
-            return Ok(Ran::new(Seen::BuildFailed, format!("The test failed while compiling it: {line}")));
+            return Ok(Ran::new(Seen::BuildFailed, format!("The test failed while compiling or importing it: {line}")));
         }
         let Some(case) = Measurement::deciding(&tested.result.cases) else { return Ok(Ran::new(Seen::NotRun, None)) };
         if job.gate.build.is_empty()

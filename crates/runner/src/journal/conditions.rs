@@ -1,40 +1,32 @@
 //! Everything that the results of a run depend on, from which their keys are made.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::Regex;
 
 use crate::Options;
 use crate::process::MARK_PREFIX;
 use crate::scratch::stamps;
 
-/// Variables that choose or steer a compiler or an interpreter, by how their names start.
-const STEERING: [&str; 15] = [
-    "LAB_",
-    "CC",
-    "CXX",
-    "CFLAGS",
-    "CPATH",
-    "CPPFLAGS",
-    "LD",
-    "CUDA",
-    "NVCC",
-    "RUSTFLAGS",
-    "TORCH_",
-    "TRITON_",
-    "PYTHON",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-];
+/// A test may heed any variable. These differ between shells, logins and CI jobs, and are taken to mean nothing to it.
+static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
+    let shell =
+        "_|OLDPWD|PWD|SHLVL|COLUMNS|LINES|STY|.*COLOR.*|.*DISPLAY|.*TERM.*|(TMUX|VSCODE|KITTY|KONSOLE|WINDOW|WT_).*";
+    let login = "HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|XAUTHORITY|(DBUS|GNOME|GPG|SSH|SYSTEMD|WSL|XDG)_.*";
+    let job = "BUILD_(ID|NUMBER|TAG|URL)|Image.*|(ACTIONS|BUILDKITE|CI|CIRCLE|GITHUB|GITLAB|JENKINS|RUNNER|SLURM)_.*";
+    Regex::new(&format!("^({shell}|{login}|{job}|{MARK_PREFIX}.*)$")).expect("a fixed pattern")
+});
 
 pub(crate) struct Conditions(String);
 
 impl Conditions {
     /// `source` is a digest.
     pub fn new(options: &Options, source: &str) -> Self {
-        let steers =
-            |name: &str| !name.starts_with(MARK_PREFIX) && STEERING.iter().any(|start| name.starts_with(start));
-        let mut variables: Vec<_> = std::env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())).collect();
-        variables.sort();
+        let variables =
+            BTreeMap::from_iter(std::env::vars_os().filter(|(name, _)| !INCIDENTAL.is_match(&name.to_string_lossy())));
         let flags = (
             options.resolved(),
             &options.device,

@@ -84,7 +84,7 @@ pub(crate) fn blank_record(project: &Project, options: &Options, executor: &dyn 
     Run {
         command: Some(shell_line(&options.command)).filter(|line| !line.is_empty()),
         project: project.name.clone(),
-        commit: project.backend.commit(),
+        commit: project.backend.commit(&project.manifest),
         seed: options.seed,
         started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
         ..Run::new(options.device.clone(), executor.digests().shared)

@@ -77,13 +77,16 @@ impl<'a> Scheduler<'a> {
         }
         let mut coverage = Coverage { source: Some(source), ..Coverage::default() };
         let of_builds: BTreeSet<_> = surveys.iter().flat_map(|(_, ran, _)| ran.build_marks.iter().copied()).collect();
+        let of_builds = Vec::from_iter(of_builds);
         surveys.into_iter().for_each(|survey| coverage.add(survey, extent));
         for case in coverage.cases.values_mut().flatten() {
             case.marks.extend(&of_builds);
             case.marks.sort_unstable();
         }
         for (automatic, switch) in kept.into_iter().map(|index| hooked[index]).zip(switches) {
-            let Some(switch) = switch else { continue };
+            let Some(mut switch) = switch else { continue };
+            // What the build computes, such as the test's expected values, has to be computed with the mutant too.
+            switch.has_switch &= !switch.is_reached(&of_builds);
             coverage.switches.insert(&automatic.mutant.name, switch);
             if coverage.cases.values().flatten().any(|case| switch.is_reached(&case.marks)) {
                 coverage.compiled.insert((&automatic.file, automatic.region));

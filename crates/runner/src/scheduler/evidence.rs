@@ -3,9 +3,11 @@
 use anyhow::{Context, Result};
 use exl3_mutants::{Depth, FileChange, Includes, InnerPath, Patched, Tripped, Tripwire};
 use exl3_record::{Reason, Seen, Status};
+use regex::Regex;
 
 use super::baselines::{Baselines, Place};
 use crate::executor::{Job, Ran, Uptake};
+use crate::in_diff::holds_tests;
 
 const FLAKY: &str =
     "The test failed with this mutant once, and not when that was repeated: it is flaky, or failed for another reason.";
@@ -13,6 +15,8 @@ const NOT_LOADED: &str = "With this change the file could not be compiled or loa
 const ONLY_LOADED: &str = "No line of it could be traced: what is known is that the test loaded the changed file.";
 const ONLY_OPENED: &str =
     "No line of it could be traced: what is known is that the test read the changed file, or what was built from it.";
+const BY_NAME: &str = "It runs nowhere by itself: what is known is that a statement ran which names it.";
+const IGNORED: &str = "Compiled together with the test, it gives the same code, so the test may not use its result.";
 const INACTIVE: &str = "The change sits in an inactive #if.";
 
 /// Runs one job, and as many more as it takes to believe it.
@@ -55,6 +59,9 @@ impl Witness<'_> {
         let has_tested = first.case(Status::Red).is_some_and(|it| {
             it.metric.is_some() || it.reason == Some(Reason::Numeric) || it.reason == Some(Reason::Timeout)
         });
+        if !has_tested && first.uptake == Uptake::Opened && self.is_refused_by_compiler(&first.log) {
+            return Ok(None);
+        }
         let is_needed = |laid: &Laid| !has_tested && (first.uptake < Uptake::Linked || !laid.wire.is_compiled);
         if let Some(laid) = self.lay(self.job.source, Depth::File, None)?.filter(is_needed) {
             let second = self.once(&laid.wire.source)?;
@@ -69,6 +76,16 @@ impl Witness<'_> {
         self.once(self.job.source).map(Some)
     }
 
+    /// A test that compiles for itself may load the file in one program, and fail to compile it for the next.
+    fn is_refused_by_compiler(&self, log: &str) -> bool {
+        let is_error_in = |change: &FileChange| {
+            let name = regex::escape(&change.file.as_ref().file_name().unwrap_or_default().to_string_lossy());
+            Regex::new(&format!(r"{name}(:\d+:\d+|\(\d+\)): (fatal )?error"))
+                .is_ok_and(|error| error.is_match(log) && !error.is_match(&self.job.reference.baseline.log))
+        };
+        self.job.gate.fail_if.is_none() && self.job.source.files.iter().any(is_error_in)
+    }
+
     /// They do not if they are compiled for a device alone, or read as text.
     fn real_files_leave_marks(&self) -> Result<bool> {
         let unchanged = |change: &FileChange| FileChange { after: change.before.clone(), ..change.clone() };
@@ -77,16 +94,30 @@ impl Witness<'_> {
         Ok(laid.wire.tripped(&self.steadily(&laid)?.log) > Tripped::Nothing)
     }
 
-    /// A pass stands as a miss only if the changed code ran; and unchanged code as equivalent only if the file is in it.
+    /// A compiler also leaves the code unchanged if nothing uses it, or nothing uses its result.
+    fn prove_equivalence(&self, ran: Ran) -> Result<Ran> {
+        let executor = self.baselines.executor(self.place);
+        let Some(laid) = self.lay(self.job.source, Depth::Line, None)? else { return Ok(ran) };
+        let (wired, files) = (self.steadily(&laid)?, executor.files().unwrap_or_default());
+        let is_beside_test = |change: &FileChange| {
+            let users = Includes { source: executor.source(), files: &files }.users_of(&change.file);
+            users.iter().any(|user| holds_tests(&executor.source().read(user).unwrap_or_default()))
+        };
+        Ok(match laid.wire.tripped(&wired.log) {
+            _ if matches!(wired.seen, Seen::SameCode | Seen::Unused) => {
+                ran.recast(Seen::Unused, "No code of this file is in the artifacts.")
+            }
+            _ if wired.case(Status::Green).is_none() => ran,
+            Tripped::Loaded if laid.wire.marks_lines => Ran { seen: Seen::Unreached, note: None, ..ran },
+            Tripped::Executed if self.job.source.files.iter().any(is_beside_test) => ran.recast(wired.seen, IGNORED),
+            _ => ran,
+        })
+    }
+
+    /// A pass stands as a miss only if the changed code ran.
     pub fn prove_pass(&self, ran: Ran, is_automatic: bool) -> Result<Ran> {
         if ran.seen == Seen::SameCode && is_automatic && ran.uptake < Uptake::Launched {
-            let Some(laid) = self.lay(self.job.source, Depth::File, None)? else { return Ok(ran) };
-            let is_left_out = matches!(self.steadily(&laid)?.seen, Seen::SameCode | Seen::Unused);
-            return Ok(if is_left_out {
-                ran.recast(Seen::Unused, "No code of this file is in the artifacts.")
-            } else {
-                ran
-            });
+            return self.prove_equivalence(ran);
         }
         if ran.case(Status::Green).is_none() {
             return Ok(ran);
@@ -96,6 +127,9 @@ impl Witness<'_> {
         let files = self.baselines.executor(self.place).files().filter(|_| ran.uptake > Uptake::Unopened);
         for depth in [Depth::Line, Depth::File] {
             let Some(laid) = self.lay(self.job.source, depth, files.as_deref())? else { break };
+            if laid.wire.is_in_comments {
+                return Ok(ran.recast(Seen::SameCode, "The change sits in a comment."));
+            }
             if is_launched && !laid.wire.marks_lines {
                 return Ok(ran);
             }
@@ -108,6 +142,7 @@ impl Witness<'_> {
                     let again = self.once(self.job.source)?;
                     if again.case(Status::Green).is_some() { ran } else { again.recast(Seen::NotRun, FLAKY) }
                 }
+                Tripped::Executed if laid.wire.marks_uses => noting(ran, BY_NAME),
                 Tripped::Executed => ran,
                 Tripped::Inactive => ran.recast(Seen::SameCode, INACTIVE),
                 Tripped::Loaded if laid.wire.may_fail && !has_passed && matches!(wired.seen, Seen::Ran(_)) => ran,

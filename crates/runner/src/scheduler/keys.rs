@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::sync::{Mutex, PoisonError};
 
-use exl3_mutants::{DOUBLING, Includes, InnerPath};
+use exl3_mutants::{DOUBLING, Includes, InnerPath, without_comments};
 
 use super::Scheduler;
 use crate::journal::Conditions;
 use crate::plan::Planned;
 
-/// For each mutated file, a digest of it and of all that it includes.
+/// For each mutated file, a digest of it and of all that is compiled together with it.
 #[derive(Default)]
 pub(super) struct FileDigests(Mutex<HashMap<InnerPath, blake3::Hash>>);
 
@@ -20,7 +20,7 @@ impl Scheduler<'_> {
         conditions.key(&(&planned.gates, &planned.mutant, waiver))
     }
 
-    /// It changes only with the built code, with what the tests open, and with the mutated files and their headers.
+    /// It changes only with the built code, with what the tests open, and with the source around the mutant.
     pub(super) fn lasting_key(&self, planned: &Planned<'_>) -> Option<String> {
         let inputs: Option<Vec<_>> = planned.gates.iter().map(|gate| self.baselines.inputs(gate)).collect();
         let inputs = inputs?;
@@ -44,11 +44,14 @@ impl Scheduler<'_> {
         let mut known = self.file_digests.0.lock().unwrap_or_else(PoisonError::into_inner);
         *known.entry(file).or_insert_with_key(|file| {
             let (source, files) = (self.executor.source(), self.executor.files().unwrap_or_default());
-            let hashed =
-                |file: InnerPath| format!("{file} {}\n", blake3::hash(&source.read(&file).unwrap_or_default()));
-            blake3::hash(
-                Includes { source, files: &files }.of(file).into_iter().map(hashed).collect::<String>().as_bytes(),
-            )
+            let (includes, mut digest) = (Includes { source, files: &files }, blake3::Hasher::new());
+            // A test can be gutted and still compile to the same code, if the compiler sees that its check holds.
+            for other in includes.compiled_with(file) {
+                let text = source.read(&other).unwrap_or_default();
+                let text = if other == *file { text } else { without_comments(&text) };
+                digest.update(format!("{other} {}\n", blake3::hash(&text)).as_bytes());
+            }
+            digest.finalize()
         })
     }
 }

@@ -198,7 +198,7 @@ impl<'s, 'a> Search<'s, 'a> {
             if deciding.as_ref().is_some_and(|known| by_rank(&known.ran, &ran).is_le()) {
                 break;
             }
-            if !has_failed && !batch.reaches && !mutant.harmless {
+            if !has_failed && (!batch.reaches || ran.seen == Seen::SameCode) && !mutant.harmless {
                 ran = self.with_witness(&batch, self.patched, None, |witness| {
                     witness.prove_pass(ran, judge.is_automatic())
                 })?;

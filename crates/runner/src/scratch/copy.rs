@@ -8,12 +8,14 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use exl3_mutants::{InnerPath, Patched};
+use exl3_mutants::{Includes, InnerPath, Patched, SourceFiles};
 
 use super::confined::touch;
-use super::index::{Index, Setup};
-use super::inventory::{Entry, is_bulk_data, is_object_code};
-use super::snapshot::{Snapshot, State};
+use super::history::{History, Recipes};
+use super::index::Index;
+use super::inventory::{Entry, is_bulk_data};
+use super::products::{is_dependency_record, products};
+use super::snapshot::Snapshot;
 use super::sources::{Sources, is_side_file};
 use super::{CACHES, Changes, Confined, INDEX, Inventory, STORE, Scratch, Watcher, remove_any};
 use crate::executor::Digests;
@@ -28,7 +30,7 @@ pub(crate) struct ProjectCopy {
     pub original: PathBuf,
     pub root: PathBuf,
     sources: Sources,
-    setup: Setup,
+    history: History,
     /// The side files that a command has opened.
     read: BTreeSet<PathBuf>,
     /// It is empty until `setup` has succeeded.
@@ -40,27 +42,23 @@ pub(crate) struct ProjectCopy {
 }
 
 impl ProjectCopy {
-    /// Brings the copy up to date. It is made anew if `setup` is another, or has read a file that has changed since.
-    pub fn open(original: &Path, inventory: Inventory, setup: Option<String>, scratch: Scratch) -> Result<Self> {
+    /// Brings the copy up to date. It is made anew if what commands have made in it may be out of date.
+    pub fn open(original: &Path, inventory: Inventory, recipes: Recipes, scratch: Scratch) -> Result<Self> {
         let (root, store) = (scratch.tree(), scratch.folder.join(STORE));
         let earlier = Index::read(&scratch.folder.join(INDEX)).filter(|_| root.is_dir() && !root.is_symlink());
         let earlier = earlier.unwrap_or_default();
         check_space(&scratch.folder, original, inventory.entries.iter().filter(|it| !earlier.sources.has(&it.path)))?;
         let sources = Sources::of(original, &inventory, &earlier.sources)?;
         let changed = sources.changed_since(&earlier.sources);
-        let was_read = |path: &PathBuf| {
-            let is_listed = sources.has(path) != earlier.sources.has(path) && !is_side_file(path);
-            earlier.setup.inputs.contains(path)
-                || (is_listed && path.parent().is_some_and(|it| earlier.setup.inputs.contains(it)))
-        };
-        let cause =
-            changed.iter().find(|path| was_read(path)).map(|path| format!(", since `setup` reads {}", path.display()));
-        let is_kept = !earlier.saved.is_empty() && earlier.setup.recipe == setup && cause.is_none();
-        let Index { setup: kept_setup, read, saved, .. } = if is_kept { earlier } else { Index::default() };
+        let made = earlier.saved.keys().filter(|path| !earlier.sources.has(path)).map(|path| root.join(path));
+        let cause = earlier.history.outdated_by(&recipes, (&earlier.sources, &sources), made);
+        let is_there = !earlier.saved.is_empty();
+        let is_kept = is_there && cause.is_none();
+        let Index { history, read, saved, .. } = if is_kept { earlier } else { Index::default() };
         let mut copy = Self {
             original: original.to_owned(),
             snapshot: Snapshot { root: root.clone(), store, saved },
-            setup: Setup { recipe: setup, ..kept_setup },
+            history: History { setup: recipes.setup, ..history },
             root,
             sources,
             read,
@@ -71,6 +69,7 @@ impl ProjectCopy {
         if is_kept {
             copy.update(&inventory, &changed)?;
         } else {
+            let cause = cause.filter(|_| is_there).map(|cause| format!(", since {cause}"));
             note(&format!("Copying the project to {}{}", copy.root.display(), cause.unwrap_or_default()));
             copy.copy_all(&inventory)?;
         }
@@ -143,16 +142,24 @@ impl ProjectCopy {
         if !self.snapshot.saved.is_empty() {
             return Ok(());
         }
-        if self.setup.recipe.is_some() {
-            let paths: Vec<_> = self.sources.paths().cloned().chain([PathBuf::new()]).collect();
-            let (has_succeeded, inputs) = self.watching(&paths, run)?;
-            if !has_succeeded {
-                return Ok(());
-            }
-            self.read.extend(inputs.iter().filter(|path| is_side_file(path)).cloned());
-            self.setup.inputs = inputs;
-        }
-        self.save()
+        let paths: Vec<_> = self.sources.paths().cloned().chain([PathBuf::new()]).collect();
+        let (has_succeeded, inputs) = self.noting(&paths, run)?;
+        self.history.setup_inputs = inputs;
+        if has_succeeded { self.save() } else { Ok(()) }
+    }
+
+    /// Runs a build of the real source, whose products are then to be saved.
+    pub fn building<T>(&mut self, recipe: String, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let unknown =
+            Vec::from_iter(self.sources.files().filter(|it| !self.history.build_inputs.contains(*it)).cloned());
+        let (result, opened) = self.noting(&unknown, work)?;
+        self.note_build(recipe, opened);
+        Ok(result)
+    }
+
+    pub fn note_build(&mut self, recipe: String, opened: BTreeSet<PathBuf>) {
+        self.history.builds.insert(recipe);
+        self.history.build_inputs.extend(opened.into_iter().filter(|path| self.sources.has(path)));
     }
 
     /// Links are left out, since what they lead to is listed by its own name.
@@ -162,20 +169,6 @@ impl ProjectCopy {
 
     pub fn digests(&self) -> Digests {
         self.sources.digests(&self.original, &self.read)
-    }
-
-    /// The unpatched text.
-    pub fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>> {
-        let real = self.inside(file)?;
-        // What lies behind a link was copied, but is not the project's to mutate.
-        Confined(&self.original)
-            .locate(&real)
-            .map(drop)
-            .or_else(|it| if it.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(it) })?;
-        match self.saved(&real) {
-            Some(saved) => fs::read(saved),
-            None => exl3_mutants::SourceFiles::read(&Confined(&self.root), file),
-        }
     }
 
     /// The path with its links followed. A test may have removed the file since it was saved.
@@ -209,18 +202,32 @@ impl ProjectCopy {
         self.snapshot.changes().with_context(|| damaged(&self.root))
     }
 
-    pub fn has_new_object_code(&self) -> Result<bool> {
-        Ok(self
-            .changes()?
-            .iter()
-            .any(|(path, state)| matches!(state, Some(State::File(_))) && is_object_code(&self.root.join(path))))
+    /// Those of the changes that a compiler has made.
+    pub fn products(&self) -> Result<Changes> {
+        Ok(products(&self.root, &self.sources, self.changes()?))
+    }
+
+    /// The files that the build has compiled together with these, unless it keeps a record of that itself.
+    pub fn unrecorded_users(&self, patched: &Patched) -> Vec<PathBuf> {
+        if self.snapshot.saved.keys().any(|path| is_dependency_record(path)) {
+            return Vec::new();
+        }
+        let includes = Includes { source: self, files: &self.files() };
+        let users = patched.files.iter().flat_map(|change| includes.users_of(&change.file));
+        let users = users.filter(|user| patched.files.iter().all(|change| change.file != *user));
+        users.map(|user| user.as_ref().to_owned()).filter(|user| self.history.build_inputs.contains(user)).collect()
+    }
+
+    /// Makes these files newer than any build.
+    pub fn touch(&self, files: &[PathBuf]) -> io::Result<()> {
+        files.iter().try_for_each(|file| touch(&File::open(self.root.join(file))?))
     }
 
     /// Makes the present state the one to go back to.
     pub fn save(&mut self) -> Result<()> {
         let failure = || format!("cannot save the state of the scratch copy in {}", self.scratch.folder.display());
         let replaced = self.snapshot.save(self.changes()?).with_context(failure)?;
-        Index::write(&self.scratch.folder, &self.sources, &self.setup, &self.read, &self.snapshot.saved)
+        Index::write(&self.scratch.folder, &self.sources, &self.history, &self.read, &self.snapshot.saved)
             .with_context(failure)?;
         replaced.iter().try_for_each(|file| remove_any(file)).with_context(failure)
     }
@@ -245,17 +252,27 @@ impl ProjectCopy {
         self.watcher.during(&self.root, paths, work)
     }
 
-    pub fn noting_side_files<T>(&mut self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let unread: Vec<_> =
-            self.sources.paths().filter(|path| is_side_file(path) && !self.read.contains(*path)).cloned().collect();
-        Ok(self.noting(&unread, work)?.0)
-    }
-
     /// As [`Self::watching`], and any side file that was opened is source from now on.
     pub fn noting<T>(&mut self, paths: &[PathBuf], work: impl FnOnce() -> Result<T>) -> Result<(T, BTreeSet<PathBuf>)> {
         let (result, opened) = self.watching(paths, work)?;
         self.read.extend(opened.iter().filter(|path| is_side_file(path) && self.sources.has(path)).cloned());
         Ok((result, opened))
+    }
+}
+
+/// The unpatched text.
+impl SourceFiles for ProjectCopy {
+    fn read(&self, file: &InnerPath) -> io::Result<Vec<u8>> {
+        let real = self.inside(file)?;
+        // What lies behind a link was copied, but is not the project's to mutate.
+        Confined(&self.original)
+            .locate(&real)
+            .map(drop)
+            .or_else(|it| if it.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(it) })?;
+        match self.saved(&real) {
+            Some(saved) => fs::read(saved),
+            None => Confined(&self.root).read(file),
+        }
     }
 }
 

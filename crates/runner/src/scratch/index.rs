@@ -5,8 +5,9 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
+use super::history::History;
 use super::snapshot::Saved;
 use super::sources::Sources;
 use super::{INDEX, STORE};
@@ -14,17 +15,9 @@ use super::{INDEX, STORE};
 #[derive(Default, Deserialize)]
 pub(super) struct Index {
     pub sources: Sources,
-    pub setup: Setup,
+    pub history: History,
     pub read: BTreeSet<PathBuf>,
     pub saved: BTreeMap<PathBuf, Saved>,
-}
-
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Setup {
-    /// The commands and all that they are given. `None` if there are none.
-    pub recipe: Option<String>,
-    /// The files that they opened, and the folders that they listed.
-    pub inputs: BTreeSet<PathBuf>,
 }
 
 impl Index {
@@ -36,12 +29,12 @@ impl Index {
     pub fn write(
         scratch: &Path,
         sources: &Sources,
-        setup: &Setup,
+        history: &History,
         read: &BTreeSet<PathBuf>,
         saved: &BTreeMap<PathBuf, Saved>,
     ) -> io::Result<()> {
         let mut new = tempfile::NamedTempFile::new_in(scratch.join(STORE))?;
-        new.write_all(&serde_json::to_vec(&(sources, setup, read, saved)).unwrap_or_default())?;
+        new.write_all(&serde_json::to_vec(&(sources, history, read, saved)).unwrap_or_default())?;
         Ok(new.persist(scratch.join(INDEX)).map(drop)?)
     }
 }

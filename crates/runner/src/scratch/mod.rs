@@ -2,8 +2,10 @@
 
 mod confined;
 mod copy;
+mod history;
 mod index;
 mod inventory;
+mod products;
 mod snapshot;
 mod sources;
 mod watch;
@@ -21,9 +23,10 @@ use walkdir::WalkDir;
 
 pub(crate) use self::confined::Confined;
 pub(crate) use self::copy::ProjectCopy;
+pub(crate) use self::history::Recipes;
 pub(crate) use self::inventory::{Inventory, stamps};
 pub(crate) use self::snapshot::{CACHES, Changes};
-use self::watch::Watcher;
+pub(crate) use self::watch::Watcher;
 use crate::Project;
 
 /// Marks a folder as the lab's, holds the path of its project, and is locked while a run uses it.

@@ -91,6 +91,11 @@ impl Sources {
         self.0.contains_key(path)
     }
 
+    /// Whether it is there, and is no folder.
+    pub fn has_content(&self, path: &Path) -> bool {
+        self.0.get(path).is_some_and(|content| *content != Content::Folder)
+    }
+
     pub fn paths(&self) -> impl Iterator<Item = &PathBuf> {
         self.0.keys()
     }

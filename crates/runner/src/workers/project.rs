@@ -85,10 +85,10 @@ impl Backend for BuiltIn {
     }
 
     /// They have one only in a checkout that holds the same text.
-    fn commit(&self) -> Option<String> {
+    fn commit(&self, _: &Manifest) -> Option<String> {
         let is_here =
             |(file, text): (&String, &String)| fs::read(self.folder.join(file)).is_ok_and(|it| it == text.as_bytes());
-        self.kernels.iter().all(is_here).then(|| commit_of(&self.folder)).flatten()
+        self.kernels.iter().all(is_here).then(|| commit_of(&self.folder, &[])).flatten()
     }
 
     fn executor<'a>(

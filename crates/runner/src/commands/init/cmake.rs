@@ -15,10 +15,12 @@ use super::{COMPILED, FoundGate, Guess, Looked, has_extension, quoted, shell_wor
 use crate::automatic::is_test;
 use crate::commands::project::Tree;
 use crate::commands::shell::Shell;
+use crate::commands::spelled;
 use crate::note;
 use crate::process::Deadline;
 
-const SETUP: &str = "cmake -B build -DCMAKE_BUILD_TYPE=Release";
+/// The project's own build type, since `Release` would switch off the `assert`s of its tests.
+const SETUP: &str = "cmake -B build";
 const BUILD: &str = "cmake --build build --parallel $(nproc)";
 /// CMake describes its targets in `reply` once this file exists.
 const DESCRIBE: &str = "mkdir -p build/.cmake/api/v1/query && : >build/.cmake/api/v1/query/codemodel-v2 && cmake build";
@@ -39,10 +41,17 @@ struct Target {
 /// One of CTest's.
 struct Test {
     name: String,
-    has_arguments: bool,
+    arguments: Vec<String>,
     folder: Option<String>,
     /// It has properties that only CTest would heed.
     needs_ctest: bool,
+}
+
+/// A Python package may use CMake only to build its extension.
+pub(super) fn has_tests(project: &Looked<'_>) -> bool {
+    let lists = project.files.iter().filter(|file| file.ends_with("CMakeLists.txt"));
+    let mut texts = lists.filter_map(|file| fs::read(project.root.join(file)).ok());
+    texts.any(|text| String::from_utf8_lossy(&text).to_lowercase().contains("test"))
 }
 
 pub(super) fn guess(project: &Looked<'_>) -> Result<Guess> {
@@ -69,7 +78,9 @@ fn ask(project: &Looked<'_>) -> Result<Vec<FoundGate>> {
         return Ok(Vec::new());
     }
     note("Building for up to a minute, to ask the test programs for their cases");
-    if shell.ask(BUILD, BUILDING)?.is_some() {
+    let recipe = spelled(&[BUILD.to_owned()], &manifest.env);
+    let built = commands.workspace().copy.building(recipe, || shell.ask(BUILD, BUILDING))?;
+    if built.is_some() {
         commands.workspace().copy.save()?;
     } else {
         note(
@@ -119,8 +130,11 @@ fn ask(project: &Looked<'_>) -> Result<Vec<FoundGate>> {
 fn gate(program: &Target, tests: &[Test], root: &Path, shell: &mut Shell<'_>) -> Result<FoundGate> {
     let framework = fs::read(root.join(&program.artifact)).ok().and_then(|image| Framework::of(&image));
     let tests: Vec<_> = tests.iter().filter(|test| !test.name.contains("_NOT_BUILT")).collect();
-    let is_plain =
-        !tests.iter().any(|test| test.needs_ctest) && (tests.len() > 1 || !tests.iter().any(|test| test.has_arguments));
+    // Discovery makes a test of each case, and gives it only the arguments that select that case.
+    let is_selector = |word: &String| tests.len() > 1 && framework.is_some_and(|it| (it.selects)(word));
+    let is_plain = tests
+        .iter()
+        .all(|test| !test.needs_ctest && test.folder == tests[0].folder && test.arguments.iter().all(is_selector));
     let direct = match tests.first().and_then(|test| test.folder.as_ref()) {
         Some(folder) => format!("cd {} && {{scratch}}/{}", shell_word(folder), shell_word(&program.artifact)),
         None => shell_word(&program.artifact),
@@ -155,7 +169,7 @@ impl Test {
         let folder = items(&entry["properties"]).find(|property| property["name"] == harmless[0]);
         Self {
             name: text(&entry["name"]),
-            has_arguments: items(&entry["command"]).count() > 1,
+            arguments: items(&entry["command"]).skip(1).map(text).collect(),
             folder: folder
                 .and_then(|it| Some(Path::new(it["value"].as_str()?).strip_prefix(root).ok()?.to_str()?.to_owned()))
                 .filter(|it| !it.is_empty()),

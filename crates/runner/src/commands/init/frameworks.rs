@@ -9,6 +9,8 @@ pub(super) struct Framework {
     /// These keep its usual output, by which the lab knows that a test ran.
     pub reporting: &'static str,
     pub cases: fn(&str) -> Vec<String>,
+    /// Whether an argument only selects cases.
+    pub selects: fn(&str) -> bool,
 }
 
 static FRAMEWORKS: [Framework; 4] = [
@@ -17,24 +19,28 @@ static FRAMEWORKS: [Framework; 4] = [
         listing: "--gtest_list_tests",
         reporting: "--gtest_output=xml:junit.xml",
         cases: google_test,
+        selects: |word| word.starts_with("--gtest_filter=") || word == "--gtest_also_run_disabled_tests",
     },
     Framework {
         sign: r"\[doctest\]",
         listing: "--list-test-cases",
         reporting: "--reporters=console,junit",
         cases: doctest,
+        selects: |word| word.starts_with("--test-case="),
     },
     Framework {
         sign: "list-test-names-only",
         listing: "--list-test-names-only",
         reporting: "--reporter junit",
         cases: lines,
+        selects: |word| !word.starts_with('-'),
     },
     Framework {
         sign: "_ZN5Catch|Catch2",
         listing: "--list-tests --verbosity quiet",
         reporting: "--reporter console --reporter junit::out=junit.xml",
         cases: lines,
+        selects: |word| !word.starts_with('-'),
     },
 ];
 

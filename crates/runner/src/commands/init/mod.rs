@@ -75,7 +75,9 @@ pub fn starter(folder: &Path, options: &Options) -> Result<Starter> {
     let project = Looked { root, files: files.into_iter().map(|entry| entry.path.clone()).collect(), options };
 
     let Guess { kind, building, gates, sources } = match () {
-        () if project.has("CMakeLists.txt") => cmake::guess(&project)?,
+        () if project.has("CMakeLists.txt") && (cmake::has_tests(&project) || !pytest::has_tests(&project)) => {
+            cmake::guess(&project)?
+        }
         () if project.has("Cargo.toml") => cargo(),
         () if pytest::fits(&project) => pytest::guess(&project)?,
         () => other(&project),
@@ -112,7 +114,8 @@ impl Looked<'_> {
             let target = AutoTarget::whole(InnerPath::new(file.to_str()?).ok()?);
             exl3_mutants::probes(&target, &fs::read(self.root.join(file)).ok()?).ok()
         };
-        self.sources(&["cu", "cuh"]).into_iter().filter_map(probed).flatten().map(|it| it.kernel).collect()
+        let kernels = self.sources(&["cu", "cuh"]).into_iter().filter_map(probed).flatten();
+        kernels.filter(|it| !it.mutants.is_empty()).map(|it| it.kernel).collect()
     }
 }
 

@@ -13,11 +13,16 @@ use crate::note;
 use crate::process::Deadline;
 
 const RUN: &str = "python3 -m pytest -q -s --junitxml=junit.xml";
+const NOT_THE_PACKAGE: [&str; 9] =
+    ["setup.py", "bench", "benchmark", "benchmarks", "doc", "docs", "examples", "scripts", "tools"];
 const COLLECTING: Duration = Duration::from_secs(120);
 
-pub(super) fn fits(project: &Looked<'_>) -> bool {
+pub(super) fn has_tests(project: &Looked<'_>) -> bool {
     project.files.iter().any(|file| is_test(file) && has_extension(file, &["py"]))
-        || ["pyproject.toml", "setup.py", "pytest.ini"].iter().any(|name| project.has(name))
+}
+
+pub(super) fn fits(project: &Looked<'_>) -> bool {
+    has_tests(project) || ["pyproject.toml", "setup.py", "pytest.ini"].iter().any(|name| project.has(name))
 }
 
 pub(super) fn guess(project: &Looked<'_>) -> Result<Guess> {
@@ -33,7 +38,7 @@ pub(super) fn guess(project: &Looked<'_>) -> Result<Guess> {
         files.entry(file).or_default().push(case.to_owned());
     }
     let mut sources = project.sources(&["cu", "cuh", "py"]);
-    sources.retain(|file| !file.ends_with("setup.py"));
+    sources.retain(|file| !NOT_THE_PACKAGE.iter().any(|name| file.starts_with(name)));
     let gate = |name: &str, run: &str, test_cases| FoundGate {
         test_cases,
         sources: sources.clone(),
