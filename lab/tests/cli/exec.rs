@@ -25,15 +25,16 @@ pub fn exec(sandbox: &Sandbox, words: &str) -> Command {
 }
 
 /// A kernel for two blocks of 64 threads. `%own` is a thread's word in a fresh buffer of 128, which the host then reads, and
-/// `%near` its word in a shared array. Line N of `code` is `k.cu:N`.
+/// `%near` its word in a shared array. `%across` is the other block's first word. Line N of `code` is `k.cu:N`.
 pub fn kernel(code: &str) -> String {
     let lines = code.lines().zip(1..).map(|(line, number)| format!(".loc 1 {number} 0\n{line}\n"));
     format!(
-        ".version 8.0 .target sm_80 .address_size 64 .file 1 \"k.cu\"
+        ".version 8.0 .target sm_80 .address_size 64 .file 1 \"k.cu\" .global .u32 tickets;
         .visible .entry k(.param .u64 buffer) {{
-            .reg .b32 %t, %i, %v, %near; .reg .b64 %first, %own; .reg .pred %p; .shared .align 4 .b8 array[256];
+            .reg .b32 %t, %i, %v, %near; .reg .b64 %first, %own, %across; .reg .pred %p; .shared .align 4 .b8 array[256];
             mov.u32 %t, %tid.x; mov.u32 %i, %ctaid.x; mad.lo.u32 %i, %i, 64, %t;
             ld.param.u64 %first, [buffer]; mad.wide.u32 %own, %i, 4, %first;
+            not.b32 %v, %i; and.b32 %v, %v, 64; mad.wide.u32 %across, %v, 4, %first;
             mov.u32 %near, array; mad.lo.u32 %near, %t, 4, %near;
             {} }}",
         String::from_iter(lines)
@@ -50,6 +51,10 @@ fn each_fault_is_found_with_its_kind_and_line_and_its_repair_is_clean() {
     let sandbox = with_program("launch", "launch.cpp");
     let swap = "xor.b32 %near, %near, 4; ld.shared.u32 %v, [%near];";
     let far_swap = "xor.b32 %near, %near, 128; ld.shared.u32 %v, [%near];";
+    // Thread 0 takes a ticket, and only that of the later block goes on.
+    let last_block =
+        "setp.ne.u32 %p, %t, 0; @%p exit; atom.global.add.u32 %v, [tickets], 1; setp.eq.u32 %p, %v, 0; @%p exit;";
+    let others = "setp.eq.u32 %p, %t, 33; @%p ld.global.u32 %v, [%across];";
     // The part between the bars repairs the fault.
     let cases = [
         ("race:", format!("st.shared.u32 [%near], %t; |bar.warp.sync -1;|\n{swap}")),
@@ -57,6 +62,14 @@ fn each_fault_is_found_with_its_kind_and_line_and_its_repair_is_clean() {
         ("race:", format!("st.shared.u32 [%near], %t; bar.sync 0; {far_swap} |bar.sync 0;|\nst.shared.u32 [array], 99;")),
         ("race:", "mov.u32 %v, %ctaid.x; |mov.u32 %v, 7;|\nst.global.u32 [%first], %v;".into()),
         ("race:", "st.global.u32 [%own], %t; cp.async.ca.shared.global [%near], [%own], 4; |cp.async.wait_all;|\nld.shared.u32 %v, [%near];".into()),
+        ("race:", "st.shared.u32 [%near], 0; bar.sync 0; xor.b32 %i, %near, 64; ld.shared.u32 %v, [%i]; and.b32 %v, %t, 16; shl.b32 %v, 0xffff, %v; |mov.b32 %v, -1;| bar.warp.sync %v;\nst.shared.u32 [%near], 1;".into()),
+        // Data behind a ticket needs a fence, even if it bypasses the cache.
+        ("race:", format!("st.global.cg.u32 [%own], 0; |membar.gl;| bar.sync 0; {last_block}\nld.global.cg.u32 %near, [%across]; st.global.u32 [%own], %near;")),
+        // Loads before a ticket need none, but they need the barrier.
+        ("race:", format!("{others} |bar.sync 0;| {last_block}\nst.global.u32 [%own], 1;")),
+        // Only an atomic on the same kind of memory can make a load a mere peek.
+        ("race:", "red.shared.max.u32 [array], %t; |bar.sync 0;|\nld.shared.u32 %v, [array]; st.global.u32 [%own], 0; red.global.or.b32 [%own], 1;".into()),
+        ("fault:", ".local .align 4 .b8 own[20]; mov.u64 %own, own; |sub.u64 %own, %own, 4;|\nst.local.u32 [%own+20], 1;".into()),
         ("fault:", "|sub.u64 %own, %own, 4;|\nst.global.u32 [%own+4], %t;".into()),
         ("fault:", "|add.u32 %near, %near, 4;|\nst.shared.u32 [%near+-4], %t;".into()),
         ("fault:", "|sub.u64 %own, %own, 2;|\nst.global.u32 [%own+2], %t;".into()),

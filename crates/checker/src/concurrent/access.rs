@@ -70,6 +70,10 @@ impl<'a> Access<'a> {
     /// Each lane of `mask` reads `bytes` at its `offset`.
     #[inline(always)]
     pub fn read_lanes(&mut self, memory: &mut Tracked, mask: u32, bytes: usize, offset: impl Fn(usize) -> usize) {
+        if !self.shared && self.timeline.has_overlap() {
+            lanes(mask)
+                .for_each(|lane| memory.keep_overlapping_reads(self.timeline, offset(lane)..offset(lane) + bytes));
+        }
         let (base, stamp, horizon) = (memory.base, self.stamp, self.horizon());
         let (since, span) = (self.written_since, self.safe_before - self.written_since);
         let words: &mut [Cell] = bytemuck::cast_slice_mut(memory.cells.words());
@@ -154,6 +158,9 @@ impl<'a> Access<'a> {
     pub fn write(&mut self, memory: &mut Tracked, lane: usize, range: Range<usize>, changed: u32, reads: bool) {
         let (base, now, first) = (memory.base, self.stamp.with(lane as u64), range.start);
         memory.touched = now.time();
+        if let Some(race) = memory.race_with_displaced(self.timeline, range.clone()) {
+            self.outcome.race.get_or_insert((lane, race));
+        }
         memory.visit(
             range,
             #[inline(always)]
@@ -215,7 +222,7 @@ impl<'a> Access<'a> {
         if time < self.safe_before || earlier.spread() == Stamp::EVERYONE {
             return true;
         } else if time < self.timeline.started {
-            return !self.timeline.overlaps(time);
+            return !self.timeline.may_overlap(time);
         }
         let own = self.is_own(earlier);
         if own && (time < self.block.synced || earlier.spread() == Stamp::WHOLE_BLOCK) {
@@ -229,12 +236,16 @@ impl<'a> Access<'a> {
                 return true;
             }
         }
-        let knows = warp.threads[now.thread() % WARP].knows;
+        let thread = warp.threads[now.thread() % WARP];
         // A stamp that stands for several threads cannot be looked up.
-        knows != 0
-            && (earlier.spread() != 0 && (!is_read || own && earlier.thread() == now.thread())
-                || (self.timeline.block_at(time))
-                    .is_some_and(|block| self.timeline.releases.knows(knows, block, earlier, done)))
+        if thread.knows != 0 && earlier.spread() != 0 && (!is_read || own && earlier.thread() == now.thread()) {
+            return true;
+        }
+        let loads = if is_read && !earlier.has(Stamp::STRONG) { thread.knows_loads } else { 0 };
+        [thread.knows, loads].into_iter().filter(|&knows| knows != 0).any(|knows| {
+            let block = self.timeline.block_at(time);
+            block.is_some_and(|block| self.timeline.releases.knows(knows, block, earlier, done))
+        })
     }
 
     #[cold]

@@ -1,6 +1,6 @@
 //! The order within a running block: its barriers, warp operations, fences and flags.
 
-use super::releases::{Knowledge, Past, Releases};
+use super::releases::{Channel, Knowledge, Past, Releases};
 use super::{Timeline, lanes};
 use crate::WARP;
 
@@ -8,6 +8,8 @@ use crate::WARP;
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(super) struct Thread {
     pub knows: Knowledge,
+    /// A past whose loads are done, though its stores may not be.
+    pub knows_loads: Knowledge,
     fenced_for_block: Knowledge,
     fenced_for_grid: Knowledge,
 }
@@ -15,6 +17,7 @@ pub(super) struct Thread {
 impl Thread {
     fn absorb(&mut self, other: Self, releases: &mut Releases) {
         self.knows = releases.join(self.knows, other.knows);
+        self.knows_loads = releases.join(self.knows_loads, other.knows_loads);
         self.fenced_for_grid = releases.join(self.fenced_for_grid, other.fenced_for_grid);
         self.fenced_for_block = releases.join(self.fenced_for_block, other.fenced_for_block);
     }
@@ -86,7 +89,10 @@ impl Block {
     #[inline]
     pub fn meet(&mut self, timeline: &mut Timeline, warp: usize, members: u32, whole: bool, orders_stores: bool) {
         let own = &mut self.warps[warp];
-        own.met = timeline.tick();
+        // A partial `__syncwarp` tells its members alone, below.
+        if whole || !orders_stores {
+            own.met = timeline.tick();
+        }
         if whole && orders_stores {
             own.synced = own.met;
         }
@@ -118,11 +124,13 @@ impl Block {
     /// A strong read learns what was released at its address. No fence need follow it, as on a GPU none often does.
     pub fn acquire(&mut self, timeline: &mut Timeline, thread: usize, address: u64, shared: bool) {
         let (releases, warp) = (&mut timeline.releases, &mut self.warps[thread / WARP]);
-        let from_grid = if shared { 0 } else { releases.released(address, None) };
-        for released in [from_grid, releases.released(address, Some(self.number))] {
+        let Thread { knows, knows_loads, .. } = &mut warp.threads[thread % WARP];
+        let channels = [Channel::Block(self.number), Channel::Grid, Channel::Loads];
+        for channel in channels.into_iter().take(if shared { 1 } else { channels.len() }) {
+            let released = releases.released(address, channel);
             if released != 0 {
-                let knows = &mut warp.threads[thread % WARP].knows;
-                *knows = releases.join(*knows, released);
+                let own = if channel == Channel::Loads { &mut *knows_loads } else { &mut *knows };
+                *own = releases.join(*own, released);
                 (self.mixed, warp.mixed) = (true, true);
             }
         }
@@ -132,11 +140,19 @@ impl Block {
     pub fn release(&mut self, timeline: &mut Timeline, thread: usize, address: u64, shared: bool) {
         let own = self.warps[thread / WARP].threads[thread % WARP];
         if !shared {
-            timeline.releases.release(address, None, own.fenced_for_grid);
+            timeline.releases.release(address, Channel::Grid, own.fenced_for_grid);
         }
         if shared || own.fenced_for_block != own.fenced_for_grid {
-            timeline.releases.release(address, Some(self.number), own.fenced_for_block);
+            timeline.releases.release(address, Channel::Block(self.number), own.fenced_for_block);
         }
+    }
+
+    /// A flag in global memory tells, with no fence, that the loads before it are done. Thrust's scans in place count on it.
+    pub fn release_loads(&mut self, timeline: &mut Timeline, thread: usize, address: u64) {
+        let own = self.warps[thread / WARP].threads[thread % WARP];
+        let knows = timeline.releases.join(own.knows, own.knows_loads);
+        let past = self.past(timeline, thread / WARP, 1 << (thread % WARP), knows);
+        timeline.releases.release(address, Channel::Loads, past);
     }
 
     fn past(&self, timeline: &mut Timeline, warp: usize, lanes: u32, knows: Knowledge) -> Knowledge {

@@ -1,7 +1,7 @@
 //! The checks for anyone's kernels, under PTX's memory model and with none of our house rules.
 //!
 //! Unlike [`Checker`](crate::Checker), this lets blocks take turns, streams overlap, and parts of a warp or a block
-//! synchronise by themselves. A cell keeps one write and one read. Where that is too little to tell, the answer is that
+//! synchronise by themselves. A cell keeps one write, and one read of each of two streams. Where that is too little to tell, the answer is that
 //! two accesses are ordered: a race can be missed, but one that is reported is real.
 
 mod access;

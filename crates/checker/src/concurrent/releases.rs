@@ -39,11 +39,20 @@ struct Node {
     parents: [Knowledge; 2],
 }
 
+/// Whom a strong write tells, and of what.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Channel {
+    Grid,
+    Block(u64),
+    /// The grid, of loads alone. They have their values with no fence.
+    Loads,
+}
+
 #[derive(Default)]
 pub struct Releases {
     nodes: Vec<Node>,
-    /// What was released at each word: to every block, or to one.
-    channels: HashMap<(u64, Option<u64>), Knowledge>,
+    /// What was released at each word.
+    channels: HashMap<(u64, Channel), Knowledge>,
     search: Search,
 }
 
@@ -71,15 +80,15 @@ impl Releases {
         self.add(Past { time, ..Past::default() }, [a, b])
     }
 
-    pub fn release(&mut self, address: u64, block: Option<u64>, knowledge: Knowledge) {
+    pub fn release(&mut self, address: u64, channel: Channel, knowledge: Knowledge) {
         if knowledge != 0 {
-            let joined = self.join(self.released(address, block), knowledge);
-            self.channels.insert((address / 4, block), joined);
+            let joined = self.join(self.released(address, channel), knowledge);
+            self.channels.insert((address / 4, channel), joined);
         }
     }
 
-    pub fn released(&self, address: u64, block: Option<u64>) -> Knowledge {
-        if self.channels.is_empty() { 0 } else { self.channels.get(&(address / 4, block)).copied().unwrap_or(0) }
+    pub fn released(&self, address: u64, channel: Channel) -> Knowledge {
+        if self.channels.is_empty() { 0 } else { self.channels.get(&(address / 4, channel)).copied().unwrap_or(0) }
     }
 
     pub fn knows(&mut self, root: Knowledge, block: u64, earlier: Stamp, is_read: bool) -> bool {

@@ -95,13 +95,20 @@ impl Timeline {
         self.pending.clear();
     }
 
-    /// For a time before the running operation.
-    pub(super) fn overlaps(&self, time: u64) -> bool {
-        self.overlapping.iter().any(|(stream, first)| {
-            let operations = &self.pending[stream];
-            let index = operations.partition_point(|operation| operation.end <= time);
-            index >= *first && operations.get(index).is_some_and(|operation| operation.contains(&time))
-        })
+    /// Whether another stream's work may be running beside the present operation.
+    #[inline(always)]
+    pub(super) fn has_overlap(&self) -> bool {
+        self.settled < self.started
+    }
+
+    /// Whether a time belongs to such work.
+    pub(super) fn may_overlap(&self, time: u64) -> bool {
+        (self.settled..self.started).contains(&time)
+            && self.overlapping.iter().any(|(stream, first)| {
+                let operations = &self.pending[stream];
+                let index = operations.partition_point(|operation| operation.end <= time);
+                index >= *first && operations.get(index).is_some_and(|operation| operation.contains(&time))
+            })
     }
 
     /// For a time in the running kernel.

@@ -21,13 +21,15 @@ pub struct Tracked {
     /// The time of the last access.
     pub(super) touched: u64,
     suspect: bool,
+    /// Reads whose place in their cells was taken by another stream's.
+    displaced: Option<Box<Tracked>>,
 }
 
 impl Tracked {
     /// Memory that the host writes unseen counts as `written`.
     pub fn new(len: usize, written: bool) -> Result<Self, ShadowTooLarge> {
         let base = if written { Stamp::new(0, 1, 0) } else { Stamp::NEVER };
-        Ok(Self { cells: Cells::new(len)?, len, base, touched: 0, suspect: false })
+        Ok(Self { cells: Cells::new(len)?, len, base, touched: 0, suspect: false, displaced: None })
     }
 
     /// Visits each cell of a range, with the offsets that it stands for.
@@ -46,9 +48,34 @@ impl Tracked {
         );
     }
 
+    /// Call before a read. A write in the reader's stream must still follow another stream's read.
+    pub(super) fn keep_overlapping_reads(&mut self, timeline: &Timeline, range: Range<usize>) {
+        let (mut displaced, len) = (self.displaced.take(), self.len);
+        self.visit(range, |cell, bytes| {
+            if timeline.may_overlap(cell.read.time()) {
+                displaced = displaced.take().or_else(|| Self::new(len, false).ok().map(Box::new));
+                displaced.iter_mut().for_each(|record| record.visit(bytes.clone(), |kept, _| kept.read = cell.read));
+            }
+        });
+        self.displaced = displaced;
+    }
+
+    /// For a write.
+    #[inline(always)]
+    pub(super) fn race_with_displaced(&mut self, timeline: &Timeline, range: Range<usize>) -> Option<Race> {
+        let mut race = None;
+        self.displaced.as_mut().filter(|_| timeline.has_overlap())?.visit(range, |cell, bytes| {
+            race = race.or_else(|| overlap(timeline, cell.read, false, bytes.start));
+        });
+        race
+    }
+
     /// A read by a whole operation. One that the host waits for need not be `kept`.
     pub fn read(&mut self, timeline: &Timeline, range: Range<usize>, site: Site, kept: bool) -> Option<Race> {
         let (base, now, mut race) = (self.base, Stamp::new(timeline.now, site, 0), None);
+        if kept && timeline.has_overlap() {
+            self.keep_overlapping_reads(timeline, range.clone());
+        }
         if kept || self.touched >= timeline.settled {
             self.visit(range, |cell, bytes| {
                 race = race.or_else(|| overlap(timeline, cell.write.or(base), true, bytes.start));
@@ -63,13 +90,14 @@ impl Tracked {
 
     /// A write by a whole operation.
     pub fn write(&mut self, timeline: &Timeline, range: Range<usize>, site: Site) -> Option<Race> {
-        let (base, now, mut race) = (self.base, Stamp::new(timeline.now, site, 0), None);
+        let (base, now) = (self.base, Stamp::new(timeline.now, site, 0));
+        let mut race = self.race_with_displaced(timeline, range.clone());
         let quiet = std::mem::replace(&mut self.touched, timeline.now) < timeline.settled;
         if quiet
             && range == (0..self.len)
             && let Ok(cells) = Cells::new(self.len)
         {
-            (self.cells, self.base, self.suspect) = (cells, now, false);
+            (self.cells, self.base, self.suspect, self.displaced) = (cells, now, false, None);
             return None;
         }
         self.visit(range, |cell, bytes| {
@@ -159,6 +187,5 @@ impl Stamp {
 }
 
 fn overlap(timeline: &Timeline, earlier: Stamp, wrote: bool, offset: usize) -> Option<Race> {
-    let overlaps = (timeline.settled..timeline.started).contains(&earlier.time()) && timeline.overlaps(earlier.time());
-    overlaps.then(|| Race::new(timeline, earlier, wrote, offset))
+    timeline.may_overlap(earlier.time()).then(|| Race::new(timeline, earlier, wrote, offset))
 }

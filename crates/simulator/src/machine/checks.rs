@@ -132,6 +132,10 @@ impl Core<'_, '_> {
             }
             if releases {
                 self.block.order.release(timeline, thread, group.address(lane), shared);
+                // A flag is raised by one lane. A whole warp's atomics are sums, and too many to remember.
+                if !shared && group.lanes.is_power_of_two() {
+                    self.block.order.release_loads(timeline, thread, group.address(lane));
+                }
             }
         }
     }

@@ -145,7 +145,8 @@ pub fn follow_unwritten_reads(run: &mut Run) {
     let together = replay(run, &results, &sites);
     blame(run, &results, &sites, together, &mut culprits);
     results.swap(&mut run.device.memory);
-    for ((site, reads), Effects { copied, computed, mut visible }) in culprits {
+    // A result that depends on several reads is blamed on the first in the program, whose mark goes on last.
+    for ((site, reads), Effects { copied, computed, mut visible }) in culprits.into_iter().rev() {
         let copy = if reads.whole { Content::Suspect(*site) } else { Content::Unwritten };
         for (ranges, content) in [(copied, copy), (computed, Content::Suspect(*site))] {
             for range in ranges {

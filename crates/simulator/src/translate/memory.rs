@@ -5,9 +5,6 @@ use crate::machine::registers::{Reg, Registers, Row, each, vectorized};
 use crate::machine::{Address, Core, Mask, Mode, Space, Stop, WARP, Words};
 use crate::ptx::{Operand, Type};
 
-/// How many instructions may lie between a load and the atomic for which it peeks, or a fence and its flag.
-const PEEK_DISTANCE: usize = 48;
-
 /// What an access orders.
 #[derive(Clone, Copy)]
 pub struct Ordering {
@@ -36,8 +33,8 @@ impl Decoder<'_, '_> {
 
     pub fn ordering(&mut self) -> Ordering {
         let semantics = self.choice(&["weak", "volatile", "relaxed", "acquire", "release", "acq_rel"]);
-        // Code that is older than the memory model bypasses the cache to see other blocks' stores.
-        let uncached = self.choice(&["cg", "cv", "wt"]).is_some();
+        // Code that is older than the memory model bypasses the cache for flags, and for the data behind them too.
+        let uncached = self.choice(&["cg", "cv", "wt"]).is_some() && (self.opcode == "st" || self.decides());
         let (whole_grid, _) = (self.scope_is_grid(), self.flag("mmio"));
         let release = matches!(semantics, Some("release" | "acq_rel")).then_some(whole_grid);
         Ordering { strong: uncached || semantics.is_some_and(|semantics| semantics != "weak"), release }
@@ -154,26 +151,6 @@ impl Decoder<'_, '_> {
                 ),
             }
         });
-    }
-
-    /// Whether an atomic soon follows that may be guarded by this load, as in `old = *p; … atomicCAS(p, old, new)`.
-    /// Such a load may see any value, so it is no race.
-    fn peeks(&self) -> bool {
-        let following = self.scope.body.instructions[self.index + 1..].iter().take(PEEK_DISTANCE);
-        following.take_while(|next| !matches!(next.opcode(), "bar" | "barrier")).any(|next| {
-            let conditional =
-                next.name.split('.').any(|name| matches!(name, "cas" | "min" | "max" | "or" | "and" | "exch"));
-            matches!(next.opcode(), "atom" | "red") && conditional
-        })
-    }
-
-    /// Whether this store is the first access after a fence, as in `__threadfence(); *flag = 1;`.
-    fn raises_flag(&self) -> bool {
-        let mut before = self.scope.body.instructions[..self.index].iter().rev().take(PEEK_DISTANCE);
-        let last = before.find(|last| {
-            matches!(last.opcode(), "membar" | "fence" | "st" | "atom" | "red") || last.name.starts_with("ld.global")
-        });
-        last.is_some_and(|last| matches!(last.opcode(), "membar" | "fence"))
     }
 
     pub fn store(&mut self) -> Result {

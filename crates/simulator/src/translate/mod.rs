@@ -10,6 +10,7 @@ mod control;
 mod convert;
 mod copy;
 mod decoder;
+mod flags;
 mod float;
 mod fragment;
 mod integer;
@@ -53,6 +54,8 @@ struct Scope<'a> {
     body: &'a Body,
     /// The first row of each register.
     rows: Vec<u32>,
+    /// Whether each register may decide what a thread does.
+    deciding: Vec<bool>,
     /// Where each variable lies in the frame, or among a kernel's parameters.
     variables: Vec<Range<u32>>,
     frame: u32,
@@ -128,7 +131,7 @@ impl Translator<'_> {
         let kernel_params = if function.is_kernel { declared } else { 0 };
         let mut variables = place_variables(&body.variables[..kernel_params])?;
         variables.extend(place_variables(&body.variables[kernel_params..])?);
-        let frame = variables[kernel_params..].iter().map(|range| range.end).max().unwrap_or(0).next_multiple_of(32);
+        let frame = variables[kernel_params..].iter().map(|range| range.end).max().unwrap_or(0);
         let (results, params) = (variables[..results].to_vec(), variables[results..declared].to_vec());
         if function.is_kernel {
             self.program.params = params.iter().map(|range| range.start as usize..range.end as usize).collect();
@@ -136,7 +139,9 @@ impl Translator<'_> {
         self.program.routines[routine] =
             Routine { entry: entry as u32, rows: first_row..self.program.rows, frame, results, params };
 
-        let scope = Scope { item, routine, body, rows, variables, frame, kernel_params };
+        // A callee's frame follows, as aligned as any variable can be.
+        let (deciding, frame) = (flags::deciding_registers(body), frame.next_multiple_of(32));
+        let scope = Scope { item, routine, body, rows, deciding, variables, frame, kernel_params };
         let mut places = places::Places::new(&self.module.files[item.0], function, body);
         let mut starts = vec![0; body.instructions.len()];
         for (position, block) in blocks.iter().enumerate() {
