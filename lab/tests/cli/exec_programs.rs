@@ -8,21 +8,29 @@ use crate::exec::{TESTS, exec};
 use crate::sandbox::{Ran, Sandbox};
 
 /// Each program, the kind of its fault, and a piece of the line that must be named. A wrong number has neither.
-const PROGRAMS: [(&str, &str, &str); 19] = [
+const PROGRAMS: [(&str, &str, &str); 27] = [
     ("cub_algorithms", "race", "Scan(storage.scan)"),
     ("atomics_last_block", "race", "partial[t]"),
     ("barriers_groups", "race", "buffer[lane] ="),
     ("calls_printf", "fault", "table[size * 20"),
     ("cooperative_grid_sync", "race", "total += warp_sums[w]"),
+    ("cublas_experts_fp8", "fault", "cublasGemmGroupedBatchedEx"),
     ("cublas_gemm_bias", "uninit", "bias[i % outputs], 0.f"),
     ("cublas_lt_batched", "race", "void narrow"),
     ("dependent_launch", "race", "value = in["),
+    ("driver_library", "race", "void gather"),
+    ("expert_queue", "race", "const float2 pair"),
     ("flash_attention", "race", "cp.async.cg"),
+    ("graph_updates", "fault", "void remember"),
     ("half_bf16_fp8", "", ""),
     ("host_memory", "race", "out[i] = 2 * in[i]"),
     ("mma_ldmatrix", "", ""),
+    ("norm_pipeline", "race", "values[i] = rows["),
+    ("paged_attention", "uninit", "const float weight"),
+    ("shared_input", "race", "void add"),
     ("shuffle_partial_mask", "", ""),
     ("softmax_rows", "uninit", "top = maxima[t % 32]"),
+    ("split_k_locks", "race", "*at = slice"),
     ("stencil_3d_constant", "fault", "= sum;"),
     ("streams_events_graph", "race", "out[i] = in[i]"),
     ("top_k_local", "uninit", "kept = best[i]"),
@@ -36,7 +44,11 @@ fn source(program: &str) -> String {
 
 fn build_and_run(program: &str, flags: &str) -> Ran {
     let sandbox = Sandbox::with(&[]);
-    let libraries = if program.starts_with("cublas") { "-lcublas -lcublasLt" } else { "" };
+    let libraries = match program.split('_').next() {
+        Some("cublas") => "-lcublas -lcublasLt",
+        Some("driver") => "-lcuda",
+        _ => "",
+    };
     Ran::from(exec(&sandbox, &format!("-- nvcc -std=c++17 {flags} {libraries} -o test")).arg(source(program)))
         .is(0, "");
     Ran::from(&mut exec(&sandbox, "-- ./test"))
@@ -50,9 +62,14 @@ fn shows_the_fault(ran: &Ran, program: &str) {
         return;
     }
     let line = fs::read_to_string(source(program)).unwrap().lines().position(|line| line.contains(piece)).unwrap() + 1;
-    let findings = &ran.is(4, &format!("{program}.cu:{line}")).stderr;
+    // A library's work is known by its call alone.
+    let (place, file) = match piece.starts_with("cublas") {
+        true => (piece.into(), piece.into()),
+        false => (format!("{program}.cu:{line}"), format!("{program}.cu:")),
+    };
+    let findings = &ran.is(4, &place).stderr;
     // A test runner may print its own lines first.
-    let first = findings.lines().find(|line| line.contains(&format!("{program}.cu:"))).unwrap();
+    let first = findings.lines().find(|line| line.contains(&file)).unwrap();
     assert!(first.starts_with(&format!("{kind}:")), "{findings}");
 }
 

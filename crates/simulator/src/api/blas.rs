@@ -69,6 +69,9 @@ impl Server {
             }
             "Sgemv" => self.matrix_times_vector(Element::F32, words),
             "Dgemv" => self.matrix_times_vector(Element::Float(Format::F64), words),
+            "SgemmGroupedBatched" => self.grouped_product(Some(Element::F32), words),
+            "DgemmGroupedBatched" => self.grouped_product(Some(Element::Float(Format::F64)), words),
+            "GemmGroupedBatchedEx" => self.grouped_product(None, words),
             _ => self.product_call(name, words),
         }
     }
@@ -117,7 +120,43 @@ impl Server {
             Vec::new(),
         ];
         let shape = [size(m)?, size(n)?, size(k)?];
-        self.multiply(stream, Gemm { shape, batch, matrices: [a, b, c, c], factors, bias: None, activation: |sum| sum })
+        self.multiply(stream, Gemm { shape, batch, matrices: [a, b, c, c], factors, epilogue: Default::default() })
+    }
+
+    /// Each group is a batch of one shape. With no `element`, each matrix's type follows it among the arguments.
+    fn grouped_product(&mut self, element: Option<Element>, words: [u64; 24]) -> Result {
+        let [handle, transposes_a, transposes_b, m, n, k, alphas, rest @ ..] = words;
+        let (Handle { stream, pointer_mode, .. }, mut rest) = (*self.handle(handle)?, rest.into_iter());
+        let mut next = || rest.next().unwrap_or(0);
+        let operand = |next: &mut dyn FnMut() -> u64| -> Result<_> {
+            Ok((next(), element.map_or_else(|| self::element(next()), Ok)?, next()))
+        };
+        let (a, b, betas, c) = (operand(&mut next)?, operand(&mut next)?, next(), operand(&mut next)?);
+        let (groups, batches, scalars) = (next() as i32, next(), element.map_or_else(|| scalar_type(next()), Ok)?);
+        let mut done = 0;
+        for group in 0..u64::try_from(groups).map_err(|_| INVALID_VALUE)? {
+            let mut of_group =
+                |list: u64| u64::try_from(self.program.read::<i32>(list + 4 * group)).map_err(|_| INVALID_VALUE);
+            let (shape, batch) =
+                ([of_group(m)?, of_group(n)?, of_group(k)?].map(|size| size as usize), of_group(batches)?);
+            let transposed = [of_group(transposes_a)? != 0, of_group(transposes_b)? != 0];
+            let mut matrix = |(pointers, element, leading): (u64, Element, u64), row_major| -> Result<_> {
+                Ok(Matrix {
+                    start: pointers + 8 * done,
+                    element,
+                    row_major,
+                    leading: of_group(leading)?,
+                    batch_stride: None,
+                })
+            };
+            let matrices = [matrix(a, transposed[0])?, matrix(b, transposed[1])?, matrix(c, false)?, matrix(c, false)?];
+            let [alpha, beta] = [alphas, betas]
+                .map(|list| vec![self.scalar(list + group * scalars.bytes() as u64, scalars, pointer_mode == 1)]);
+            let factors = [alpha, beta, Vec::new()];
+            self.multiply(stream, Gemm { shape, batch, matrices, factors, epilogue: Default::default() })?;
+            done += batch;
+        }
+        Ok(())
     }
 
     fn matrix_times_vector(&mut self, element: Element, words: [u64; 24]) -> Result {
@@ -138,10 +177,7 @@ impl Server {
         let (a, x, y) = (matrix(a, transpose as u32 != 0, leading), matrix(x, true, x_step), matrix(y, true, y_step));
         let [alpha, beta] = [alpha, beta].map(|factor| vec![self.scalar(factor, element, pointer_mode == 1)]);
         let (shape, factors) = (if a.row_major { [n, 1, m] } else { [m, 1, n] }, [alpha, beta, Vec::new()]);
-        self.multiply(
-            stream,
-            Gemm { shape, batch: 1, matrices: [a, x, y, y], factors, bias: None, activation: |sum| sum },
-        )
+        self.multiply(stream, Gemm { shape, batch: 1, matrices: [a, x, y, y], factors, epilogue: Default::default() })
     }
 
     pub(super) fn scalar(&mut self, address: u64, element: Element, on_device: bool) -> Scalar {

@@ -1,7 +1,7 @@
-//! cuBLASLt: descriptors, and `cublasLtMatmul` with a bias, ReLU or GELU, and a scale for each tensor.
+//! cuBLASLt: descriptors, and `cublasLtMatmul` with a bias, ReLU or GELU, and scales for each tensor, row or column.
 
 use super::blas::{INVALID_VALUE, element};
-use super::gemm::{Element, Gemm, Matrix, Scalar};
+use super::gemm::{Element, Epilogue, Gemm, Matrix, Scalar};
 use super::{Failure, Result, Server, unsupported};
 use crate::numbers::Format;
 use std::collections::HashMap;
@@ -27,11 +27,15 @@ mod product {
     pub const BIAS: u32 = 8;
     pub const BIAS_BATCH_STRIDE: u32 = 10;
     pub const SCALES: [u32; 4] = [17, 18, 19, 20];
+    pub const LARGEST: u32 = 21;
+    pub const SCALE_MODES: [u32; 2] = [31, 32];
     pub const BIAS_TYPE: u32 = 26;
     /// The count of multiprocessors, and fast accumulation.
     pub const HINTS: [u32; 2] = [15, 25];
 }
 
+/// The mode of a scale that has a value for each row or column of the result.
+const OUTER_VECTOR: u64 = 3;
 const HEURISTIC_BYTES: usize = 96;
 
 /// A descriptor's attributes, which are taken as they are understood.
@@ -46,6 +50,11 @@ impl Attributes {
         self.take(attribute).unwrap_or(0)
     }
 
+    /// Of f32, unless the pointer is null.
+    fn vector(&mut self, attribute: u32) -> Option<Matrix> {
+        self.take(attribute).filter(|&start| start != 0).map(|start| Matrix::vector(start, Element::F32))
+    }
+
     fn finish(self, of: &str) -> Result {
         let set = self
             .0
@@ -58,19 +67,24 @@ impl Attributes {
 }
 
 impl Server {
-    pub(super) fn blas_lt_call(&mut self, name: &str, words @ [a, b, c, d, e, ..]: [u64; 24]) -> Result {
+    pub(super) fn blas_lt_call(&mut self, name: &str, words @ [a, b, c, d, ..]: [u64; 24]) -> Result {
         let Some(name) = name.strip_prefix("cublasLt") else { return Err(Failure::Unknown) };
         let (narrow, wide) =
             (|word: u64| (word as u32).to_le_bytes().to_vec(), |word: u64| word.to_le_bytes().to_vec());
+        // A descriptor in the program's own memory is known by its address, which its size follows.
+        let is_programs = name.ends_with("Init_internal");
+        let given = &words[1 + usize::from(is_programs)..];
         let created = match name {
-            "MatmulDescCreate" => vec![(product::COMPUTE_TYPE, narrow(b)), (product::SCALE_TYPE, narrow(c))],
-            "MatrixLayoutCreate" => vec![
-                (layout::TYPE, narrow(b)),
-                (layout::ROWS, wide(c)),
-                (layout::COLUMNS, wide(d)),
-                (layout::LEADING, wide(e)),
+            "MatmulDescCreate" | "MatmulDescInit_internal" => {
+                vec![(product::COMPUTE_TYPE, narrow(given[0])), (product::SCALE_TYPE, narrow(given[1]))]
+            }
+            "MatrixLayoutCreate" | "MatrixLayoutInit_internal" => vec![
+                (layout::TYPE, narrow(given[0])),
+                (layout::ROWS, wide(given[1])),
+                (layout::COLUMNS, wide(given[2])),
+                (layout::LEADING, wide(given[3])),
             ],
-            "MatmulPreferenceCreate" => Vec::new(),
+            "MatmulPreferenceCreate" | "MatmulPreferenceInit_internal" => Vec::new(),
             "MatmulDescDestroy" | "MatrixLayoutDestroy" | "MatmulPreferenceDestroy" => {
                 self.blas.descriptors.remove(&a);
                 return Ok(());
@@ -91,9 +105,9 @@ impl Server {
             "Matmul" => return self.matmul(words),
             _ => return Err(Failure::Unknown),
         };
-        let handle = self.new_handle();
+        let handle = if is_programs { a } else { self.new_handle() };
         self.blas.descriptors.insert(handle, created.into_iter().collect());
-        self.give(a, handle)
+        if is_programs { Ok(()) } else { self.give(a, handle) }
     }
 
     fn attributes_of(&self, descriptor: u64) -> Result<Attributes> {
@@ -161,6 +175,15 @@ impl Server {
         let bias = Matrix { batch_stride: Some(attributes.or_zero(product::BIAS_BATCH_STRIDE) as i64), ..bias };
         let mut factors =
             [vec![self.scalar(alpha, scalars, mode == 1)], vec![self.scalar(beta, scalars, mode == 1)], Vec::new()];
+        let mut scales = [None; 2];
+        for ((scale, key), mode) in scales.iter_mut().zip(product::SCALES).zip(product::SCALE_MODES) {
+            match attributes.or_zero(mode) {
+                0 => {}
+                OUTER_VECTOR => *scale = attributes.vector(key),
+                mode => return unsupported(format!("cublasLtMatmul with scales of mode {mode}")),
+            }
+        }
+        let largest = attributes.vector(product::LARGEST);
         for (key, scaled) in product::SCALES.into_iter().zip([0, 0, 1, 2]) {
             factors[scaled].extend(
                 attributes.take(key).filter(|&address| address != 0).map(|address| Scalar::At(address, Element::F32)),
@@ -168,7 +191,8 @@ impl Server {
         }
         product::HINTS.into_iter().chain([product::COMPUTE_TYPE]).for_each(|key| _ = attributes.take(key));
         attributes.finish("its descriptor")?;
-        let bias = (epilogue & 4 != 0).then_some(bias);
-        self.multiply(stream, Gemm { shape: [m, n, k], batch, matrices: [a, b, c, d], factors, bias, activation })
+        let epilogue =
+            Epilogue { scales, bias: (epilogue & 4 != 0).then_some(bias), activation: Some(activation), largest };
+        self.multiply(stream, Gemm { shape: [m, n, k], batch, matrices: [a, b, c, d], factors, epilogue })
     }
 }

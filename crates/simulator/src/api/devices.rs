@@ -4,7 +4,7 @@ use super::{Failure, Result, Server, unsupported};
 use crate::gpu::Gpu;
 
 const INVALID_DEVICE: Failure = Failure::Code(101);
-const CONTEXT: u64 = 0x100;
+pub const CONTEXT: u64 = 0x100;
 const DRIVER_VERSION: i32 = 13000;
 const UUID: [u8; 16] = *b"simulated device";
 /// The size of `cudaDeviceProp` in CUDA 12 and 13.
@@ -12,6 +12,8 @@ const PROPERTIES_BYTES: [usize; 2] = [1032, 1008];
 /// The bytes of a thread's stack, of the buffer for `printf`, and of the heap, until a program sets them.
 const LIMITS: [u64; 3] = [1 << 10, 1 << 20, 8 << 20];
 const ABSENT: usize = 0;
+/// Those up to it that are not listed are of things that the simulated card lacks, such as textures, and are zero.
+const LAST_ATTRIBUTE: u32 = 147;
 
 /// Each attribute's number and value, and where `cudaDeviceProp` has it in CUDA 12 and 13. A field of eight bytes gets
 /// the value in its low half.
@@ -86,15 +88,27 @@ impl Server {
             "cudaGetDevice"
             | "cuCtxGetDevice"
             | "cudaGetDeviceFlags"
+            | "cuCtxGetFlags"
+            | "cudaDeviceGetCacheConfig"
             | "cudaChooseDevice"
             | "cudaDeviceCanAccessPeer" => self.give(a, 0),
             "cuDeviceGet" => first(b).and_then(|()| self.give(a, 0)),
             "cudaSetDevice" | "cudaInitDevice" => first(a),
             "cudaDriverGetVersion" | "cuDriverGetVersion" => self.give(a, DRIVER_VERSION),
             "cudaRuntimeGetVersion" => self.give(a, 1000 * self.call.version as i32),
-            "cuDeviceGetName" => {
-                self.program.write_bytes(a, &title.as_bytes()[title.len().saturating_sub(b as u32 as usize)..]);
+            "cuDeviceGetName" | "cuDeviceGetPCIBusId" | "cudaDeviceGetPCIBusId" => {
+                let text = if name.ends_with("Name") { &title } else { "0000:01:00.0\0" };
+                let fitting = &text.as_bytes()[..text.len().min(b as u32 as usize).saturating_sub(1)];
+                self.program.write_bytes(a, &[fitting, &[0]].concat());
                 first(c)
+            }
+            "cuDeviceComputeCapability" => {
+                self.program.write(a, gpu.arch / 10);
+                first(c).and_then(|()| self.give(b, gpu.arch % 10))
+            }
+            "cuDevicePrimaryCtxGetState" => {
+                self.program.write(b, 0);
+                first(a).and_then(|()| self.give(c, 1))
             }
             "cuDeviceGetUuid" => self.give(a, UUID),
             "cuDeviceTotalMem" => self.give(a, gpu.memory),
@@ -106,6 +120,7 @@ impl Server {
             "cudaDeviceGetAttribute" | "cuDeviceGetAttribute" => {
                 match attributes(gpu).iter().find(|row| row.0 == b as u32) {
                     Some(row) => first(c).and_then(|()| self.give(a, row.1 as i32)),
+                    None if (1..=LAST_ATTRIBUTE).contains(&(b as u32)) => first(c).and_then(|()| self.give(a, 0)),
                     None => unsupported(format!("{name} of attribute {}", b as u32)),
                 }
             }
@@ -133,14 +148,16 @@ impl Server {
                 self.program.write(a, CONTEXT);
                 Ok(())
             }
-            "cudaDeviceSetLimit" => {
+            "cudaDeviceSetLimit" | "cuCtxSetLimit" => {
                 self.limits.insert(a as u32, b);
                 Ok(())
             }
-            "cudaDeviceGetLimit" => match self.limits.get(&(b as u32)).or(LIMITS.get(b as u32 as usize)) {
-                Some(&limit) => self.give(a, limit),
-                None => unsupported(format!("{name} of limit {}", b as u32)),
-            },
+            "cudaDeviceGetLimit" | "cuCtxGetLimit" => {
+                match self.limits.get(&(b as u32)).or(LIMITS.get(b as u32 as usize)) {
+                    Some(&limit) => self.give(a, limit),
+                    None => unsupported(format!("{name} of limit {}", b as u32)),
+                }
+            }
             "cudaDeviceReset" => {
                 self.wait_for_device()?;
                 self.lasting_error = None;
@@ -156,6 +173,7 @@ impl Server {
             | "cuDevicePrimaryCtxSetFlags"
             | "cudaSetDeviceFlags"
             | "cudaDeviceSetCacheConfig"
+            | "cuCtxSetCacheConfig"
             | "cudaDeviceSetSharedMemConfig"
             | "cudaCtxResetPersistingL2Cache"
             | "cudaProfilerStart"

@@ -2,7 +2,7 @@
 
 use super::{Failure, Result, Server};
 
-const ERRORS: [(u32, &str, &str); 30] = [
+const ERRORS: [(u32, &str, &str); 31] = [
     (0, "cudaSuccess", "no error"),
     (1, "cudaErrorInvalidValue", "invalid argument"),
     (2, "cudaErrorMemoryAllocation", "out of memory"),
@@ -13,6 +13,7 @@ const ERRORS: [(u32, &str, &str); 30] = [
     (98, "cudaErrorInvalidDeviceFunction", "invalid device function"),
     (100, "cudaErrorNoDevice", "no CUDA-capable device is detected"),
     (101, "cudaErrorInvalidDevice", "invalid device ordinal"),
+    (301, "cudaErrorFileNotFound", "file not found"),
     (400, "cudaErrorInvalidResourceHandle", "invalid resource handle"),
     (401, "cudaErrorIllegalState", "the operation cannot be performed in the present state"),
     (500, "cudaErrorSymbolNotFound", "named symbol not found"),
@@ -39,6 +40,19 @@ const ERRORS: [(u32, &str, &str); 30] = [
     (910, "cudaErrorGraphExecUpdateFailure", "the graph update was not performed"),
 ];
 
+/// The driver's name for an error is the runtime's in capitals, but for a few.
+fn drivers_name(code: u32, runtimes: &str) -> String {
+    let name = match code {
+        2 => "cudaErrorOutOfMemory",
+        400 => "cudaErrorInvalidHandle",
+        500 => "cudaErrorNotFound",
+        719 => "cudaErrorLaunchFailed",
+        _ => runtimes,
+    };
+    let letters = name.chars().flat_map(|letter| letter.is_uppercase().then_some('_').into_iter().chain([letter]));
+    String::from_iter(letters).to_uppercase()
+}
+
 impl Server {
     pub(super) fn error_call(&mut self, name: &str, [code, result, ..]: [u64; 24]) -> Result {
         match name {
@@ -53,7 +67,8 @@ impl Server {
                 let error = ERRORS.iter().find(|error| error.0 == code as u32);
                 let text = error
                     .map_or("unrecognized error code", |error| if name.ends_with("Name") { error.1 } else { error.2 });
-                let address = self.lasting_text(text);
+                let text = if name == "cuGetErrorName" { drivers_name(code as u32, text) } else { text.into() };
+                let address = self.lasting_text(&text);
                 self.value = name.starts_with("cuda").then_some(address);
                 if self.value.is_some() { Ok(()) } else { self.give(result, address) }
             }

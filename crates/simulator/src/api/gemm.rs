@@ -97,9 +97,19 @@ pub struct Gemm {
     pub matrices: [Matrix; 4],
     /// Factors of the product, of c, and of the result.
     pub factors: [Vec<Scalar>; 3],
+    pub epilogue: Epilogue,
+}
+
+/// What only cuBLASLt has.
+#[derive(Clone, Default)]
+pub struct Epilogue {
+    /// Factors of the product: one for each row, and one for each column.
+    pub scales: [Option<Matrix>; 2],
     /// One for each row.
     pub bias: Option<Matrix>,
-    pub activation: fn(f64) -> f64,
+    pub activation: Option<fn(f64) -> f64>,
+    /// Takes the largest magnitude of the result, before that is scaled.
+    pub largest: Option<Matrix>,
 }
 
 /// In row-major order, with the origin of each element that is suspect or unwritten.
@@ -181,6 +191,7 @@ impl Operands<'_> {
 impl Gemm {
     pub fn perform(&self, device: &mut Device, site: Site) -> Result<()> {
         let ([m, n, k], [a, b, c, d]) = (self.shape, self.matrices);
+        let (Epilogue { scales, bias, activation, largest }, mut top) = (self.epilogue.clone(), 0f64);
         for index in 0..if m * n == 0 { 0 } else { self.batch } {
             let mut operands = Operands { device, site, index };
             let [alpha, beta, scale] = [
@@ -190,13 +201,20 @@ impl Gemm {
             ];
             // A zero factor leaves its matrices unread.
             let k = if alpha == 0.0 { 0 } else { k };
-            let (a, b) = (operands.read(a, m, k)?, operands.read(b, k, n)?);
+            let (mut a, mut b) = (operands.read(a, m, k)?, operands.read(b, k, n)?);
+            let mut vector = |vector: Option<Matrix>, length| {
+                vector.map(|vector| operands.read(vector, length, 1)).transpose().map(Option::unwrap_or_default)
+            };
+            let (bias, row_scales, column_scales) = (vector(bias, m)?, vector(scales[0], m)?, vector(scales[1], n)?);
+            for (row, scale) in a.numbers.chunks_mut(k.max(1)).zip(&row_scales.numbers) {
+                row.iter_mut().for_each(|value| *value *= scale);
+            }
+            b.numbers.iter_mut().zip(column_scales.numbers.iter().cycle()).for_each(|(value, scale)| *value *= scale);
             let mut sums = if beta == 0.0 {
                 Values { numbers: vec![0.0; m * n], doubts: Vec::new() }
             } else {
                 operands.read(c, m, n)?
             };
-            let bias = self.bias.map(|bias| operands.read(bias, m, 1)).transpose()?.unwrap_or_default();
             let (left, right, result) = (a.numbers.as_ptr(), b.numbers.as_ptr(), sums.numbers.as_mut_ptr());
             // SAFETY: the three are dense and row-major, of these sizes.
             unsafe {
@@ -206,14 +224,17 @@ impl Gemm {
             };
             let (mut of_rows, mut of_columns) = (vec![None; m], vec![None; n]);
             a.doubts.iter().for_each(|&(at, origin)| of_rows[at / k] = Some(origin));
-            bias.doubts.iter().for_each(|&(at, origin)| of_rows[at] = Some(origin));
-            b.doubts.iter().for_each(|&(at, origin)| of_columns[at % n] = Some(origin));
+            bias.doubts.iter().chain(&row_scales.doubts).for_each(|&(at, origin)| of_rows[at] = Some(origin));
+            b.doubts.iter().chain(&column_scales.doubts).for_each(|&(at, origin)| of_columns[at % n] = Some(origin));
             let mut results = Vec::from_iter(sums.numbers.iter().enumerate().map(|(at, sum)| {
                 let biased = bias.numbers.get(at / n).map_or(*sum, |bias| sum + bias);
-                (scale * (self.activation)(biased), of_rows[at / n].or(of_columns[at % n]))
+                let result = activation.map_or(biased, |activation| activation(biased));
+                top = top.max(result.abs());
+                (scale * result, of_rows[at / n].or(of_columns[at % n]))
             }));
             sums.doubts.iter().for_each(|&(at, origin)| results[at].1 = Some(origin));
             operands.write(d, m, n, &results)?;
+            largest.map(|largest| operands.write(largest, 1, 1, &[(top, None)])).transpose()?;
         }
         Ok(())
     }

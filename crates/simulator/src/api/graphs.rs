@@ -1,8 +1,7 @@
 //! Graphs: captured or built node by node, and launched with only their own edges to order them.
 
-use super::launches::Request;
 use super::streams::{LEGACY, Tails};
-use super::work::{Rows, Work};
+use super::work::Work;
 use super::{Failure, INVALID_VALUE, Result, Server, unsupported};
 use exl3_checker::concurrent::Clock;
 use std::collections::{HashMap, HashSet};
@@ -10,15 +9,18 @@ use std::collections::{HashMap, HashSet};
 const INVALIDATED: Failure = Failure::Code(901);
 /// The capture mode that forbids nothing.
 const RELAXED: u32 = 2;
+/// The flag that sets a capture's dependencies, and does not add to them.
+const REPLACE_TAILS: u32 = 1;
 /// A node's handle is its graph's, with its index from 1 above these bits.
 const NODE_SHIFT: u32 = 40;
 
 #[derive(Clone)]
 pub struct Node {
     /// The call that made it.
-    name: String,
-    work: Work,
-    after: Vec<usize>,
+    pub name: String,
+    pub work: Work,
+    pub after: Vec<usize>,
+    pub enabled: bool,
 }
 
 struct Capture {
@@ -36,6 +38,8 @@ pub struct Graphs {
     /// An executable graph's launches follow each other.
     launched: HashMap<u64, Clock>,
     modes: HashMap<u64, u32>,
+    /// What was allocated in a capture.
+    pub memory: HashSet<u64>,
 }
 
 impl Graphs {
@@ -54,29 +58,29 @@ impl Graphs {
         }
         let nodes = self.nodes(tails.graph)?;
         let after = std::mem::replace(&mut tails.nodes, vec![nodes.len()]);
-        nodes.push(Node { name, work, after });
+        nodes.push(Node { name, work, after, enabled: true });
         Ok(())
     }
 
-    fn nodes(&mut self, graph: u64) -> Result<&mut Vec<Node>> {
+    pub fn nodes(&mut self, graph: u64) -> Result<&mut Vec<Node>> {
         self.graphs.get_mut(&graph).ok_or(INVALID_VALUE)
     }
 
     /// A node of `graph`, or of the graph that it was made from.
-    fn node(&mut self, graph: u64, handle: u64) -> Result<&mut Node> {
+    pub fn node(&mut self, graph: u64, handle: u64) -> Result<&mut Node> {
         self.nodes(graph)?.get_mut(index_of(handle)).ok_or(INVALID_VALUE)
     }
 }
 
-fn index_of(node: u64) -> usize {
+pub fn index_of(node: u64) -> usize {
     ((node >> NODE_SHIFT) as usize).wrapping_sub(1)
 }
 
-fn graph_of(node: u64) -> u64 {
+pub fn graph_of(node: u64) -> u64 {
     node % (1 << NODE_SHIFT)
 }
 
-fn node_handle(graph: u64, index: usize) -> u64 {
+pub fn node_handle(graph: u64, index: usize) -> u64 {
     (index as u64 + 1) << NODE_SHIFT | graph
 }
 
@@ -105,17 +109,8 @@ impl Server {
                     self.streams.get(stream).capture.as_ref().and_then(|tails| self.graphs.captures.get(&tails.graph));
                 self.give(b, capture.map_or(0, |capture| 1 + u32::from(capture.invalid)))
             }
-            "StreamGetCaptureInfo" => {
-                let graph =
-                    self.stream(a).map(|stream| self.streams.get(stream).capture.as_ref().map(|tails| tails.graph))?;
-                if graph.is_some() && words[4] != 0 {
-                    return unsupported("a question for the nodes that a capture's next one follows");
-                }
-                graph
-                    .into_iter()
-                    .for_each(|graph| [c, words[3]].into_iter().for_each(|to| self.program.write(to, graph)));
-                self.graph_call("cudaStreamIsCapturing", words)
-            }
+            "StreamGetCaptureInfo" => self.capture_info(words),
+            "StreamUpdateCaptureDependencies" => self.update_tails(words),
             "ThreadExchangeStreamCaptureMode" => {
                 let before = self.graphs.modes.insert(self.call.thread, self.program.read(a));
                 self.give(a, before.unwrap_or(0))
@@ -125,6 +120,11 @@ impl Server {
                 let nodes = self.graphs.nodes(b)?.clone();
                 in_order(&nodes)?;
                 self.new_graph(a, nodes)
+            }
+            "GraphInstantiateWithParams" => {
+                // After its flags and its stream: the node at fault, and the result.
+                self.program.write(c + 16, [0u32; 3]);
+                self.graph_call("cudaGraphInstantiate", words)
             }
             "GraphDestroy" | "GraphExecDestroy" => {
                 self.graphs.launched.remove(&a);
@@ -137,97 +137,40 @@ impl Server {
                 let shape = |node: &Node| (std::mem::discriminant(&node.work), node.after.clone());
                 let fits = new.iter().map(shape).eq(old.iter().map(shape));
                 if fits {
-                    *old = new;
+                    old.iter_mut().zip(new).for_each(|(old, new)| old.work = new.work);
                 }
                 self.program.write(c, [if fits { 0u64 } else { 2 }, 0, 0]);
                 if fits { Ok(()) } else { Err(Failure::Code(910)) }
             }
-            "GraphGetNodes" => {
-                let count = self.graphs.nodes(a)?.len();
-                let count = if b == 0 { count } else { count.min(self.program.read(c)) };
-                (0..count)
-                    .filter(|_| b != 0)
-                    .for_each(|index| self.program.write(b + 8 * index as u64, node_handle(a, index)));
-                self.give(c, count)
-            }
-            "GraphNodeGetType" => {
-                let kind = match self.graphs.node(graph_of(a), a)?.work {
-                    Work::Kernel(_) | Work::Gemm(_) => 0,
-                    Work::Copy { .. } => 1,
-                    Work::Fill { .. } => 2,
-                    Work::Callback(_) => 3,
-                    Work::Graph(..) => 4,
-                    Work::Record(_) => 7,
-                    Work::Free(_) | Work::Nothing => 5,
-                };
-                self.give(b, kind)
-            }
-            _ => self.node_call(name, words),
+            name => self.node_call(name.strip_prefix("Graph").ok_or(Failure::Unknown)?, words),
         }
     }
 
-    fn node_call(&mut self, name: &str, [a, b, c, d, e, f, g, h, ..]: [u64; 24]) -> Result {
-        let work = match name {
-            "cudaGraphKernelNodeSetParams" => {
-                return self.kernel_node(b).and_then(|work| self.replace_work(graph_of(a), a, work));
+    fn capture_info(&mut self, words @ [handle, _, id, graph, nodes, fifth, sixth, ..]: [u64; 24]) -> Result {
+        let stream = self.stream(handle)?;
+        if let Some(tails) = self.streams.get(stream).capture.clone() {
+            let [edge_data, count] = if self.has_edge_data("_v3") { [fifth, sixth] } else { [0, fifth] };
+            let handles = Vec::from_iter(tails.nodes.iter().map(|&index| node_handle(tails.graph, index)));
+            for (result, list) in [(nodes, &handles), (edge_data, &vec![0; handles.len()])] {
+                let list = if result == 0 { 0 } else { self.lasting_bytes(bytemuck::cast_slice(list)) };
+                self.program.write(result, list);
             }
-            "cudaGraphExecKernelNodeSetParams" => {
-                return self.kernel_node(c).and_then(|work| self.replace_work(a, b, work));
-            }
-            "cudaGraphExecMemcpyNodeSetParams1D" => {
-                return self.linear_copy(c, d, e, f).and_then(|work| self.replace_work(a, b, work));
-            }
-            "cudaGraphAddDependencies" => {
-                let has_edge_data = self.call.version >= 13 || self.call.name.ends_with("_v2");
-                if has_edge_data && d != 0 {
-                    return unsupported("a graph's edges with data of their own");
-                }
-                let [from, to] =
-                    [b, c].map(|list| self.program.read_words(list, if has_edge_data { e } else { d } as usize));
-                return from.into_iter().zip(to).try_for_each(|(from, to)| {
-                    self.graphs.node(a, from)?;
-                    self.graphs.node(a, to).map(|node| node.after.push(index_of(from)))
-                });
-            }
-            "cudaGraphAddKernelNode" => self.kernel_node(e)?,
-            "cudaGraphAddMemcpyNode" => self.solid_copy(e)?,
-            "cudaGraphAddMemcpyNode1D" => self.linear_copy(e, f, g, h)?,
-            "cudaGraphAddMemsetNode" => {
-                let [start, pitch, value, width, height]: [u64; 5] = self.program.read(e);
-                let element = Some(value >> 32).filter(|bytes| matches!(bytes, 1 | 2 | 4)).ok_or(INVALID_VALUE)?;
-                self.fill(Rows::flat(start, pitch, width.saturating_mul(element), height), value, element as usize)?
-            }
-            "cudaGraphAddHostNode" => {
-                let [function, argument]: [u64; 2] = self.program.read(e);
-                Work::Callback([function, argument, 0, 0])
-            }
-            "cudaGraphAddChildGraphNode" => self.child_graph(e)?,
-            "cudaGraphAddEventRecordNode" => Work::Record(e),
-            "cudaGraphAddEmptyNode" => Work::Nothing,
-            _ => return Err(Failure::Unknown),
-        };
-        let (after, nodes) =
-            (Vec::from_iter(self.program.read_words(c, d as usize).into_iter().map(index_of)), self.graphs.nodes(b)?);
-        let index = nodes.len();
-        if after.iter().any(|&earlier| earlier >= index) {
-            return Err(INVALID_VALUE);
+            [id, graph].into_iter().for_each(|result| self.program.write(result, tails.graph));
+            self.program.write(count, handles.len());
         }
-        nodes.push(Node { name: name.into(), work, after });
-        self.give(a, node_handle(b, index))
+        self.graph_call("cudaStreamIsCapturing", words)
     }
 
-    fn replace_work(&mut self, graph: u64, node: u64, work: Work) -> Result {
-        self.graphs.node(graph, node).map(|node| node.work = work)
-    }
-
-    fn kernel_node(&mut self, parameters: u64) -> Result<Work> {
-        let [kernel, x, y, z, shared, arguments, extra]: [u64; 7] = self.program.read(parameters);
-        let (sizes, dynamic_shared) = (bytemuck::cast([x, y, z]), u64::from(shared as u32));
-        self.prepare(Request { kernel, sizes, dynamic_shared, arguments, extra, cooperative: false }).map(Work::Kernel)
-    }
-
-    fn child_graph(&mut self, graph: u64) -> Result<Work> {
-        Ok(Work::Graph(self.new_handle(), self.graphs.nodes(graph)?.as_slice().into()))
+    fn update_tails(&mut self, [handle, nodes, third, fourth, fifth, ..]: [u64; 24]) -> Result {
+        let [count, flags] = self.after_edge_data("_v2", third, [[third, fourth], [fourth, fifth]])?;
+        let (stream, nodes) = (self.stream(handle)?, self.program.read_words(nodes, count as usize));
+        let tails = self.streams.get(stream).capture.as_mut().ok_or(Failure::Code(401))?;
+        nodes.iter().try_for_each(|&node| self.graphs.node(tails.graph, node).map(drop))?;
+        if flags as u32 == REPLACE_TAILS {
+            tails.nodes.clear();
+        }
+        tails.nodes.extend(nodes.into_iter().map(index_of));
+        Ok(())
     }
 
     fn new_graph(&mut self, result: u64, nodes: Vec<Node>) -> Result {
@@ -293,6 +236,7 @@ impl Server {
                 self.streams.triggered.remove(&chain);
             }
             match &node.work {
+                _ if !node.enabled => {}
                 Work::Graph(child, nodes) => clock = self.perform_nodes(*child, nodes, &clock)?,
                 work => self.perform(work, &node.name, chain, &mut clock, false)?,
             }

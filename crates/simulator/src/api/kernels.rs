@@ -26,7 +26,7 @@ pub struct Kernels {
     shared_limits: HashMap<u64, u64>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Registered {
     module: u64,
     /// The address of its name.
@@ -45,34 +45,50 @@ impl Server {
             "__cudaRegisterVar" => drop(self.kernels.variables.insert(b, Registered { module: a, name: d })),
             "__cudaRegisterManagedVar" => self.kernels.managed.push((b, Registered { module: a, name: d })),
             "__cudaInitModule" => self.value = self.load_registered(a).map(|()| Some(1))?,
-            "cuModuleLoadData" | "cuModuleLoadDataEx" | "cuModuleLoadFatBinary" | "cuModuleLoad" => {
-                let images = match name {
-                    "cuModuleLoad" => vec![std::fs::read(self.program.read_text(b)).map_err(|_| Failure::Code(301))?],
-                    _ => self.read_images(b)?,
+            // There is one context, so a library is a module and its kernels are functions.
+            "cuModuleLoadData"
+            | "cuModuleLoadDataEx"
+            | "cuModuleLoadFatBinary"
+            | "cuModuleLoad"
+            | "cuLibraryLoadData"
+            | "cuLibraryLoadFromFile"
+            | "cudaLibraryLoadData"
+            | "cudaLibraryLoadFromFile" => {
+                let images = match name.ends_with("Load") || name.ends_with("File") {
+                    true => vec![std::fs::read(self.program.read_text(b)).map_err(|_| Failure::Code(301))?],
+                    false => self.read_images(b)?,
                 };
                 let handle = self.new_handle();
                 self.load(handle, &images)?;
                 return self.give(a, handle);
             }
-            "cuModuleUnload" => {
+            "cuModuleUnload" | "cuLibraryUnload" | "cudaLibraryUnload" => {
                 let Kernels { modules, kernels, translated, .. } = &mut self.kernels;
                 modules.remove(&a).ok_or(INVALID_HANDLE)?;
                 kernels.retain(|_, kernel| kernel.module != a);
                 translated.retain(|handle, _| kernels.contains_key(handle));
             }
-            "cuModuleGetFunction" => {
-                let (name, handle) = (self.program.read_text(c), self.new_handle());
+            "cuModuleGetFunction" | "cuLibraryGetKernel" | "cudaLibraryGetKernel" => {
+                let name = self.program.read_text(c);
                 let Some(Symbol::Function(_)) = self.module(b)?.find(&name) else { return Err(NOT_FOUND) };
-                let name = self.lasting_text(&name);
-                self.kernels.kernels.insert(handle, Registered { module: b, name });
+                let kernel = Registered { module: b, name: self.lasting_text(&name) };
+                let known =
+                    self.kernels.kernels.iter().find_map(|(&handle, other)| (*other == kernel).then_some(handle));
+                let handle = known.unwrap_or_else(|| self.new_handle());
+                self.kernels.kernels.insert(handle, kernel);
                 return self.give(a, handle);
             }
-            "cuModuleGetGlobal" => {
+            "cuFuncGetName" | "cuKernelGetName" | "cudaFuncGetName" => {
+                return self.give(a, self.kernels.kernels.get(&b).ok_or(INVALID_HANDLE)?.name);
+            }
+            "cuModuleGetGlobal" | "cuLibraryGetGlobal" | "cudaLibraryGetGlobal" => {
                 let (address, bytes) = self.find_variable(Registered { module: c, name: d }).ok_or(NOT_FOUND)?;
                 self.program.write(a, address);
                 self.program.write(b, bytes);
             }
-            "cudaGetFuncBySymbol" | "cudaGetKernel" => return self.give(a, b),
+            "cudaGetFuncBySymbol" | "cudaGetKernel" | "cuKernelGetFunction" | "cuLibraryGetModule" => {
+                return self.give(a, b);
+            }
             "cudaGetSymbolAddress" => return self.variable(b).and_then(|(address, _)| self.give(a, address)),
             "cudaGetSymbolSize" => return self.variable(b).and_then(|(_, bytes)| self.give(a, bytes)),
             _ => return self.attribute_call(name, self.call.arguments),
@@ -80,8 +96,14 @@ impl Server {
         Ok(())
     }
 
-    fn attribute_call(&mut self, name: &str, [a, b, c, d, ..]: [u64; 24]) -> Result {
+    fn attribute_call(&mut self, name: &str, words @ [a, b, c, d, e, f, ..]: [u64; 24]) -> Result {
         match name {
+            "cudaKernelSetAttributeForDevice" => self.attribute_call("cudaFuncSetAttribute", words),
+            "cuKernelSetAttribute" => {
+                let mut words = words;
+                words[..3].rotate_right(1);
+                self.attribute_call("cuFuncSetAttribute", words)
+            }
             "cudaFuncSetAttribute" | "cuFuncSetAttribute" if b as u32 == MAX_DYNAMIC_SHARED => {
                 let bytes = u64::from(c as u32);
                 if self.kernel(a)?.shared.declared + bytes > self.device.gpu.max_shared() {
@@ -102,11 +124,11 @@ impl Server {
                 ]);
                 self.give(a, fields)
             }
-            "cuFuncGetAttribute" => {
+            "cuFuncGetAttribute" | "cuKernelGetAttribute" => {
                 let value = self.attributes(c)?.get(b as u32 as usize).copied();
                 self.give(a, value.unwrap_or(0))
             }
-            "cuFuncGetParamInfo" | "cudaFuncGetParamInfo" => {
+            "cuFuncGetParamInfo" | "cuKernelGetParamInfo" | "cudaFuncGetParamInfo" => {
                 let param = self.kernel(a)?.params.get(b as usize).cloned().ok_or(INVALID_VALUE)?;
                 self.program.write(c, param.start);
                 self.program.write(d, param.len());
@@ -119,6 +141,16 @@ impl Server {
                     a,
                     if fits { self.device.gpu.occupancy(threads, kernel.shared.declared + d) as i32 } else { 0 },
                 )
+            }
+            // With no function that gives the shared memory for a size.
+            "cuOccupancyMaxPotentialBlockSize" if d == 0 => {
+                let (kernel, gpu) = (self.kernel(c)?, self.device.gpu);
+                let limit = kernel.max_threads.min(if f as u32 == 0 { u64::MAX } else { (f as u32).into() });
+                let blocks = |threads| gpu.occupancy(threads, kernel.shared.declared + e);
+                let sizes = (32..limit).step_by(32).chain([limit]);
+                let best = sizes.max_by_key(|&threads| threads * blocks(threads)).unwrap_or(limit);
+                self.program.write(a, (blocks(best) * gpu.multiprocessors) as u32);
+                self.give(b, best as u32)
             }
             _ => Err(Failure::Unknown),
         }
@@ -228,5 +260,43 @@ impl Server {
             Some(length) => Ok(self.program.read_bytes(start, length)),
             None => Ok(self.program.read_text(start).into_bytes()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Simulation, memory::HOST_VISIBLE_BYTES};
+    use std::io::Write;
+    use std::os::{fd::AsRawFd, unix::net::UnixStream};
+
+    #[test]
+    fn a_kernel_is_translated_once_and_only_if_it_is_launched() {
+        const MODULE: u64 = 1;
+        let (socket, mut program) = UnixStream::pair().unwrap();
+        let pinned = tempfile::tempfile().unwrap();
+        pinned.set_len(HOST_VISIBLE_BYTES).unwrap();
+        // The program's side: a first call, and then each name that it is asked for.
+        program.write_all(&[0; 288]).unwrap();
+        for name in "baaaaaa".bytes() {
+            program.write_all(&[&1usize.to_ne_bytes()[..], &[name]].concat()).unwrap();
+        }
+        let mut server = Server::new(Simulation::default(), 1 << 40, socket, pinned.as_raw_fd()).unwrap();
+        let ptx = b".version 8.0 .target sm_80 .address_size 64 .entry a() { ret; } .entry b() { ret; }";
+        assert!(server.load(MODULE, &[ptx.to_vec()]).is_ok());
+        let call = |server: &mut Server, name, words: &[u64]| {
+            assert!(server.answer(name, std::array::from_fn(|at| words.get(at).copied().unwrap_or(0))).is_ok());
+        };
+        call(&mut server, "cuModuleGetFunction", &[8, MODULE]);
+        assert!(server.kernels.translated.is_empty());
+
+        let [first, second] = [(); 2].map(|()| {
+            call(&mut server, "cuModuleGetFunction", &[8, MODULE]);
+            let newest = server.last_handle;
+            call(&mut server, "cuLaunchKernel", &[newest, 1, 1, 1, 32, 1, 1]);
+            Vec::from_iter(server.kernels.translated.values().cloned())
+        });
+        assert_eq!(Vec::from_iter(second.iter().map(|kernel| &kernel.name)), ["a"]);
+        assert!(Rc::ptr_eq(&first[0], &second[0]));
     }
 }

@@ -112,6 +112,7 @@ impl Server {
             self.program.read_into(buffer, &mut params);
         }
         let launch = Launch {
+            kernel: request.kernel,
             program,
             grid,
             block,

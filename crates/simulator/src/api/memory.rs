@@ -7,6 +7,8 @@ use crate::memory::Kind;
 const OUT_OF_MEMORY: Failure = Failure::Code(2);
 const PITCH_ALIGNMENT: u64 = 512;
 const POOL: u64 = 0x200;
+/// An attribute of the pool.
+const RELEASE_THRESHOLD: u32 = 4;
 /// `cudaMemcpyKind`.
 const TO_DEVICE: u64 = 1;
 const TO_HOST: u64 = 2;
@@ -17,7 +19,8 @@ impl Server {
     pub(super) fn memory_call(&mut self, name: &str, [a, b, c, d, ..]: [u64; 24]) -> Result {
         match name {
             "cudaMalloc" | "cuMemAlloc" => self.outside_capture().and_then(|()| self.allocate(a, b, Kind::Device)),
-            "cudaMallocAsync" | "cudaMallocFromPoolAsync" | "cuMemAllocAsync" => self.allocate(a, b, Kind::Device),
+            "cudaMallocAsync" | "cuMemAllocAsync" => self.allocate_on(c, a, b),
+            "cudaMallocFromPoolAsync" | "cuMemAllocFromPoolAsync" => self.allocate_on(d, a, b),
             "cudaMallocHost" | "cudaHostAlloc" | "cuMemHostAlloc" | "cuMemAllocHost" => {
                 self.allocate(a, b, Kind::Pinned)
             }
@@ -43,27 +46,40 @@ impl Server {
             }
             "cudaFree" | "cuMemFree" | "cudaFreeHost" | "cuMemFreeHost" => {
                 let index = self.freeable(a, name.ends_with("Host"))?;
-                self.wait_for_device().map(|()| self.device.memory.free(index))
+                self.wait_for_device().map(|()| self.free(index))
             }
             "cudaFreeAsync" | "cuMemFreeAsync" => self.freeable(a, false).and_then(|_| self.submit(b, Work::Free(a))),
             "cudaHostRegister" | "cuMemHostRegister" => self.register(a, b),
             "cudaHostUnregister" | "cuMemHostUnregister" => self.unregister(a),
-            "cudaHostGetDevicePointer" | "cuMemHostGetDevicePointer" => {
-                let known = self.kind_at(b).is_some_and(Kind::is_host_visible) || self.is_registered(b);
-                if known { self.give(a, b) } else { Err(INVALID_VALUE) }
+            "cudaDeviceGetDefaultMemPool"
+            | "cuDeviceGetDefaultMemPool"
+            | "cudaDeviceGetMemPool"
+            | "cuDeviceGetMemPool"
+            | "cudaMemPoolCreate" => self.give(a, POOL),
+            "cudaMemPoolSetAttribute" | "cuMemPoolSetAttribute" => {
+                if b as u32 == RELEASE_THRESHOLD {
+                    self.release_threshold = self.program.read(c);
+                }
+                Ok(())
             }
-            "cudaPointerGetAttributes" => {
-                let attributes = match self.kind_at(b) {
-                    None if self.is_registered(b) => [1, b, b],
-                    None => [u64::from(-2i32 as u32) << 32, 0, b],
-                    Some(Kind::Pinned) => [1, b, b],
-                    Some(Kind::Managed) => [3, b, b],
-                    Some(_) => [2, b, 0],
-                };
-                self.give(a, attributes)
+            "cudaMemPoolGetAttribute" | "cuMemPoolGetAttribute" => match b as u32 {
+                RELEASE_THRESHOLD => self.give(c, self.release_threshold),
+                attribute => unsupported(format!("{name} of attribute {attribute}")),
+            },
+            "cudaMemcpyBatchAsync" => {
+                let stream = self.call.arguments[if self.call.version == 12 { 8 } else { 7 }];
+                let [to, from, bytes] = [a, b, c].map(|list| self.program.read_words(list, d as usize));
+                (0..d as usize).try_for_each(|at| {
+                    let copy = self.linear_copy(to[at], from[at], bytes[at], BY_ADDRESS)?;
+                    self.submit(stream, copy)
+                })
             }
-            "cudaDeviceGetDefaultMemPool" | "cudaDeviceGetMemPool" | "cudaMemPoolCreate" => self.give(a, POOL),
-            "cudaMemPoolSetAttribute"
+            "cuStreamWriteValue32" | "cuStreamWriteValue64" => {
+                let bytes = if name.ends_with("32") { 4 } else { 8 };
+                self.fill(Rows::flat(b, 0, bytes, 1), c, bytes as usize).and_then(|fill| self.submit(a, fill))
+            }
+            "cuMemAdvise"
+            | "cuMemPrefetchAsync"
             | "cudaMemPoolTrimTo"
             | "cudaMemPoolDestroy"
             | "cudaDeviceSetMemPool"
@@ -91,11 +107,22 @@ impl Server {
                 (self.variable(b).and_then(|(from, _)| self.linear_copy(a, from.wrapping_add(d), c, e))?, 5)
             }
             "cudaMemcpy2D" => (self.copy([Rows::flat(a, b, e, f), Rows::flat(c, d, e, f)], g)?, 7),
+            "cuMemcpy2D" | "cuMemcpy2DUnaligned" => (self.drivers_flat_copy(a)?, 1),
             "cudaMemcpy3D" => (self.solid_copy(a)?, 1),
             "cudaMemset" | "cuMemsetD8" => (self.fill(Rows::flat(a, c, c, 1), b, 1)?, 3),
             "cuMemsetD16" => (self.fill(Rows::flat(a, 0, c.saturating_mul(2), 1), b, 2)?, 3),
             "cuMemsetD32" => (self.fill(Rows::flat(a, 0, c.saturating_mul(4), 1), b, 4)?, 3),
             "cudaMemset2D" => (self.fill(Rows::flat(a, b, d, e), c, 1)?, 5),
+            "cudaMemset3D" => {
+                // As for `cudaMalloc3D`, with two structs.
+                let by_value = cfg!(target_arch = "x86_64");
+                let ([start, pitch, _, rows], [width, height, depth], value): ([u64; 4], [u64; 3], _) = match by_value {
+                    true => (std::array::from_fn(|at| words[6 + at]), std::array::from_fn(|at| words[10 + at]), a),
+                    false => (self.program.read(a), self.program.read(c), b),
+                };
+                let to = Rows { layer: pitch.wrapping_mul(rows), depth, ..Rows::flat(start, pitch, width, height) };
+                (self.fill(to, value, 1)?, if by_value { 1 } else { 3 })
+            }
             _ => return Err(Failure::Unknown),
         };
         let on_host = |rows: &Rows| {
@@ -123,14 +150,26 @@ impl Server {
         }
     }
 
+    fn allocate_on(&mut self, handle: u64, result: u64, bytes: u64) -> Result {
+        let stream = self.stream(handle)?;
+        self.allocate(result, bytes, Kind::Device)?;
+        if self.streams.get(stream).capture.is_some() {
+            self.graphs.memory.insert(self.program.read(result));
+        }
+        Ok(())
+    }
+
+    /// A graph allocates the same addresses again at its next launch, so those stay.
+    pub(super) fn free(&mut self, index: usize) {
+        if !self.graphs.memory.contains(&self.device.memory.allocations[index].start) {
+            self.device.memory.free(index);
+        }
+    }
+
     fn freeable(&mut self, address: u64, pinned: bool) -> Result<usize> {
         let memory = &self.device.memory;
         let suits = |kind| kind != Kind::Variable && (kind == Kind::Pinned) == pinned;
         memory.starting_at(address).filter(|&index| suits(memory.allocations[index].kind)).ok_or(INVALID_VALUE)
-    }
-
-    fn kind_at(&mut self, address: u64) -> Option<Kind> {
-        self.device.memory.find(address, 1).map(|index| self.device.memory.allocations[index].kind)
     }
 
     pub(super) fn linear_copy(&mut self, to: u64, from: u64, bytes: u64, kind: u64) -> Result<Work> {
@@ -151,6 +190,21 @@ impl Server {
         };
         let sides = words.as_chunks::<8>().0;
         self.copy([side(sides[1])?, side(sides[0])?], kind)
+    }
+
+    fn drivers_flat_copy(&mut self, parameters: u64) -> Result<Work> {
+        let words: [u64; 16] = self.program.read(parameters);
+        let [.., width, height] = words;
+        let side = |[x, y, memory_type, on_host, on_device, _, pitch]: [u64; 7]| {
+            let start = match memory_type as u32 {
+                1 => on_host,
+                3 => return unsupported("a copy of a CUDA array"),
+                _ => on_device,
+            };
+            Ok(Rows::flat(start.wrapping_add(y.wrapping_mul(pitch)).wrapping_add(x), pitch, width, height))
+        };
+        let sides = words.as_chunks::<7>().0;
+        self.copy([side(sides[1])?, side(sides[0])?], BY_ADDRESS)
     }
 
     pub(super) fn copy(&mut self, [to, from]: [Rows; 2], kind: u64) -> Result<Work> {

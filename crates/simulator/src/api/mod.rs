@@ -11,6 +11,8 @@ mod guards;
 mod kernels;
 mod launches;
 mod memory;
+mod nodes;
+mod pointers;
 mod program;
 mod registered;
 mod streams;
@@ -22,11 +24,12 @@ use crate::report;
 use crate::simulation::Simulation;
 use program::{Call, Program};
 use std::collections::HashMap;
-use std::os::{fd::FromRawFd, unix::net::UnixStream};
-use std::{io, thread};
+use std::os::fd::{FromRawFd, RawFd};
+use std::{io, ops::Range, os::unix::net::UnixStream, thread};
 
 /// Translation recurses over a kernel's branches.
 const STACK_BYTES: usize = 256 << 20;
+const SPARE_BYTES: u64 = 64 << 10;
 
 enum Failure {
     /// The call returns this error.
@@ -59,6 +62,8 @@ struct Server {
     lasting_error: Option<u32>,
     /// Strings that the program has been given.
     texts: HashMap<String, u64>,
+    /// Pinned memory for those, and for the like.
+    spare: Range<u64>,
     kernels: kernels::Kernels,
     streams: streams::Streams,
     graphs: graphs::Graphs,
@@ -68,6 +73,7 @@ struct Server {
     registered: HashMap<u64, u64>,
     /// Those that the program has set. None binds it.
     limits: HashMap<u32, u64>,
+    release_threshold: u64,
 }
 
 /// Serves the program that started this process, until it ends. Standard input is its socket, standard output is its
@@ -81,7 +87,7 @@ pub fn serve(base: u64) -> io::Result<()> {
         UnixStream::from_raw_fd(0)
     };
     let worker = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-        let outcome = Server::new(simulation, base, socket).map(|mut server| server.run());
+        let outcome = Server::new(simulation, base, socket, libc::STDOUT_FILENO).map(|mut server| server.run());
         outcome.unwrap_or_else(|error| report::unsupported(&format!("the simulator could not start: {error}")));
         std::process::exit(1);
     })?;
@@ -93,17 +99,18 @@ pub fn serve(base: u64) -> io::Result<()> {
 }
 
 impl Server {
-    fn new(simulation: Simulation, base: u64, socket: UnixStream) -> io::Result<Self> {
+    fn new(simulation: Simulation, base: u64, socket: UnixStream, pinned: RawFd) -> io::Result<Self> {
         let mut program = Program::new(socket)?;
         Ok(Self {
             call: program.next_call(),
             program,
-            device: Device::new(simulation, base, libc::STDOUT_FILENO)?,
+            device: Device::new(simulation, base, pinned)?,
             value: None,
             last_handle: 1 << 28,
             last_errors: HashMap::new(),
             lasting_error: None,
             texts: HashMap::new(),
+            spare: 0..0,
             kernels: Default::default(),
             streams: Default::default(),
             graphs: Default::default(),
@@ -111,6 +118,7 @@ impl Server {
             guards: Vec::new(),
             registered: HashMap::new(),
             limits: HashMap::new(),
+            release_threshold: 0,
         })
     }
 
@@ -149,8 +157,14 @@ impl Server {
         }
         type Part = fn(&mut Server, &str, [u64; 24]) -> Result;
         let always: [Part; 4] = [Self::error_call, Self::device_call, Self::blas_call, Self::blas_lt_call];
-        let while_sound: [Part; 5] =
-            [Self::kernel_call, Self::launch_call, Self::memory_call, Self::stream_call, Self::graph_call];
+        let while_sound: [Part; 6] = [
+            Self::kernel_call,
+            Self::launch_call,
+            Self::memory_call,
+            Self::pointer_call,
+            Self::stream_call,
+            Self::graph_call,
+        ];
         for (index, part) in always.into_iter().chain(while_sound).enumerate() {
             if let Some(code) = self.lasting_error.filter(|_| index == always.len()) {
                 return Err(Failure::Code(code));
@@ -174,14 +188,24 @@ impl Server {
         self.last_handle
     }
 
-    /// A string that the program can read for as long as it runs.
+    /// A copy that the program can use for as long as it runs.
+    fn lasting_bytes(&mut self, bytes: &[u8]) -> u64 {
+        let room = (bytes.len() as u64).max(1).next_multiple_of(16);
+        if self.spare.end - self.spare.start < room {
+            let len = room.max(SPARE_BYTES);
+            let Some(start) = self.device.memory.allocate(len, Kind::Pinned) else { return 0 };
+            self.spare = start..start + len;
+        }
+        let address = self.spare.start;
+        self.spare.start += room;
+        self.device.memory.bytes(address, bytes.len() as u64).copy_from_slice(bytes);
+        address
+    }
+
     fn lasting_text(&mut self, text: &str) -> u64 {
-        let memory = &mut self.device.memory;
-        *self.texts.entry(text.into()).or_insert_with(|| {
-            let address = memory.allocate(text.len() as u64 + 1, Kind::Pinned);
-            address
-                .inspect(|&address| memory.bytes(address, text.len() as u64).copy_from_slice(text.as_bytes()))
-                .unwrap_or(0)
-        })
+        let address =
+            self.texts.get(text).copied().unwrap_or_else(|| self.lasting_bytes(format!("{text}\0").as_bytes()));
+        self.texts.insert(text.into(), address);
+        address
     }
 }

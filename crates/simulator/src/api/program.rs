@@ -22,6 +22,12 @@ pub struct Call {
     pub arguments: [u64; 24],
 }
 
+impl Call {
+    pub fn is_drivers(&self) -> bool {
+        self.version == 1
+    }
+}
+
 enum Request {
     Return,
     Read,

@@ -31,7 +31,7 @@ impl Server {
         self.registered_around(address).is_some()
     }
 
-    fn registered_around(&self, address: u64) -> Option<Range<u64>> {
+    pub(super) fn registered_around(&self, address: u64) -> Option<Range<u64>> {
         self.registered
             .iter()
             .map(|(&start, &bytes)| start..start.saturating_add(bytes))

@@ -1,7 +1,7 @@
 //! Streams and events: what each piece of work is ordered after.
 
 use super::work::Work;
-use super::{Failure, INVALID_HANDLE, INVALID_VALUE, Result, Server, unsupported};
+use super::{Failure, INVALID_HANDLE, INVALID_VALUE, Result, Server};
 use exl3_checker::concurrent::Clock;
 use std::collections::{HashMap, HashSet};
 use std::time::Instant;
@@ -53,6 +53,11 @@ impl Streams {
         }
     }
 
+    /// What the last record of an event follows.
+    pub fn recorded(&self, event: u64) -> Clock {
+        self.events.get(&event).and_then(|event| Some(event.recorded.as_ref()?.0.clone())).unwrap_or_default()
+    }
+
     pub fn get(&mut self, stream: u64) -> &mut Stream {
         self.all.entry(stream).or_default()
     }
@@ -92,6 +97,7 @@ impl Server {
                 .and_then(|priority| self.give(b, priority)),
             "StreamGetId" => self.stream(a).and_then(|stream| self.give(b, stream)),
             "StreamGetDevice" => self.give(b, 0),
+            "StreamGetCtx" => self.give(b, super::devices::CONTEXT),
             "StreamSetAttribute" => Ok(()),
             "StreamSynchronize" | "StreamQuery" => self.wait_for_stream(a),
             "DeviceSynchronize" | "CtxSynchronize" | "ThreadSynchronize" => self.wait_for_device(),
@@ -113,9 +119,8 @@ impl Server {
             }
             "EventSynchronize" | "EventQuery" => match self.streams.event(a)? {
                 Event { captured: Some(_), .. } => Err(Failure::Code(907)),
-                Event { recorded, .. } => {
-                    let clock = recorded.as_ref().map(|(clock, _)| clock.clone());
-                    self.host_waited(&clock.unwrap_or_default());
+                _ => {
+                    self.host_waited(&self.streams.recorded(a));
                     Ok(())
                 }
             },
@@ -188,10 +193,10 @@ impl Server {
     }
 
     fn wait_for_event(&mut self, handle: u64, event: u64, external: bool) -> Result {
-        let (stream, event) = (self.stream(handle)?, self.streams.event(event)?);
-        let (captured, recorded) = (event.captured.clone(), event.recorded.clone());
+        let (stream, state) = (self.stream(handle)?, self.streams.event(event)?);
+        let (captured, recorded) = (state.captured.clone(), state.recorded.clone());
         match (&mut self.streams.get(stream).capture, captured) {
-            (Some(_), _) if external => return unsupported("a graph that waits for an event from outside it"),
+            (Some(_), _) if external => return self.submit(handle, Work::Wait(event)),
             (_, Some(tails)) if !self.graphs.is_capturing(tails.graph) => return Err(INVALID_VALUE),
             (Some(own), Some(tails)) if own.graph == tails.graph => own.nodes.extend(tails.nodes),
             (Some(own), captured) if captured.is_some() || recorded.is_some() => {

@@ -24,6 +24,8 @@ pub enum Work {
     /// A function of the program's, and its arguments.
     Callback([u64; 4]),
     Record(u64),
+    /// In a graph, for an event from outside it.
+    Wait(u64),
     Nothing,
 }
 
@@ -94,7 +96,7 @@ impl Server {
             &Work::Free(address) => {
                 if let Some(index) = self.device.memory.starting_at(address) {
                     let _ = self.device.write_run(address, self.device.memory.allocations[index].len, site);
-                    self.device.memory.free(index);
+                    self.free(index);
                 }
                 Ok(())
             }
@@ -107,6 +109,10 @@ impl Server {
             }
             &Work::Record(event) => {
                 self.streams.record(event, clock.clone());
+                Ok(())
+            }
+            &Work::Wait(event) => {
+                clock.join(&self.streams.recorded(event));
                 Ok(())
             }
             Work::Graph(..) => unreachable!("its nodes are performed one by one"),

@@ -54,6 +54,8 @@ pub struct Device {
 
 #[derive(Clone)]
 pub struct Launch {
+    /// As the host names it.
+    pub kernel: u64,
     pub program: Rc<Program>,
     pub grid: [u32; 3],
     pub block: [u32; 3],
