@@ -12,6 +12,8 @@ use crate::edit::line_ending;
 use crate::{InnerPath, SourceFiles};
 
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;]*m").expect("a fixed pattern"));
+static COLOURED_HEADER: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?m)^(\x1b\[[0-9;]*m)+(diff|---|@@) ").expect("a fixed pattern"));
 /// The lines by which `diff -r` and git tell of a change that they show no text for.
 static NOTICE: LazyLock<Regex> = LazyLock::new(|| {
     let notices = [
@@ -116,7 +118,7 @@ fn hunks(part: &FilePatch<'_, str>) -> Vec<Hunk> {
 
 fn plain(diff: &[u8]) -> String {
     let text = encoding_rs::UTF_8.decode(diff).0;
-    let text = if text.starts_with('\x1b') { COLOUR.replace_all(&text, "") } else { text };
+    let text = if COLOURED_HEADER.is_match(&text) { COLOUR.replace_all(&text, "") } else { text };
     text.replace("\r\n", "\n")
 }
 

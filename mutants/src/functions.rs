@@ -7,7 +7,7 @@ use tree_sitter::Node;
 
 use crate::auto::python;
 use crate::auto::scaffolding::is_checking;
-use crate::auto::syntax::{Syntax, descendants, parse, plain_code, plain_name_node, words};
+use crate::auto::syntax::{Syntax, descendants, has_hint, parse, plain_code, plain_name_node, words};
 use crate::{InnerPath, Language, tripwire};
 
 /// Outermost first. There are none in a file of an unknown language.
@@ -31,7 +31,12 @@ pub struct Affected {
 /// `changed` are lines of `after`. `None` is the whole file, since code outside any function has changed, or the file
 /// cannot be parsed.
 pub fn affected(file: &InnerPath, before: &[u8], after: &[u8], changed: &[RangeInclusive<usize>]) -> Option<Affected> {
-    let ((mut functions, outside), (_, outside_before)) = (outline(file, after)?, outline(file, before)?);
+    let ((mut functions, outside), (earlier, outside_before)) = (outline(file, after)?, outline(file, before)?);
+    // Whatever called a deleted overload now calls another.
+    let count = |among: &[NamedLines], name: &str| among.iter().filter(|it| it.0 == name).count();
+    if earlier.iter().any(|(name, _)| count(&functions, name) < count(&earlier, name)) {
+        return None;
+    }
     functions.retain(|(_, lines)| changed.iter().cloned().flatten().any(|line| lines.contains(&line)));
     let is_check =
         |name: &str| is_checking(name) || words(name).iter().any(|it| it == "assert" || it.ends_with("close"));
@@ -54,7 +59,12 @@ fn outline(file: &InnerPath, text: &[u8]) -> Option<(Vec<NamedLines>, Vec<String
         (plain_name_node(node).text(&code).to_owned(), whole.start_position().row + 1..=whole.end_position().row + 1)
     };
     let functions: Vec<_> = definitions(tree.root_node()).map(function).collect();
-    let outside = (1..).zip(code.lines()).filter(|(number, _)| !functions.iter().any(|it| it.1.contains(number)));
+    let written = String::from_utf8_lossy(text);
+    let lines = code
+        .lines()
+        .zip(written.lines())
+        .map(|(plain, written)| if has_hint(written.as_bytes()) { written } else { plain });
+    let outside = (1..).zip(lines).filter(|(number, _)| !functions.iter().any(|it| it.1.contains(number)));
     let outside = outside.map(|(_, line)| line.trim_end().to_owned()).filter(|line| !line.is_empty()).collect();
     Some((functions, outside))
 }

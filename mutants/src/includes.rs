@@ -31,18 +31,18 @@ impl Includes<'_> {
         })
     }
 
-    /// The file and all that include it, however indirectly.
-    pub fn users_of(&self, start: &InnerPath) -> BTreeSet<InnerPath> {
+    /// The files and all that include them, however indirectly.
+    pub fn users_of(&self, files: BTreeSet<InnerPath>) -> BTreeSet<InnerPath> {
         let sources = self.files.iter().filter(|file| Language::of(file).is_some_and(|it| it != Language::Python));
         let names: BTreeMap<_, _> = sources.map(|file| (file, self.names_in(file))).collect();
-        closure([start.clone()].into(), |file| {
+        closure(files, |file| {
             names.iter().filter(|(_, names)| names.iter().any(|name| is_meant(file, name))).map(|it| *it.0).collect()
         })
     }
 
     /// Every file that shares a translation unit with this one.
     pub fn compiled_with(&self, file: &InnerPath) -> BTreeSet<InnerPath> {
-        self.of_all(self.users_of(file))
+        self.of_all(self.users_of([file.clone()].into()))
     }
 
     fn names_in(&self, file: &InnerPath) -> Vec<String> {

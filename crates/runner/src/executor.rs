@@ -59,6 +59,8 @@ pub(crate) struct Digests {
     /// Of everything here that a result depends on, but for the side files.
     pub whole: String,
     pub side_files: BTreeMap<String, SideFile>,
+    /// Of the variables that the source names.
+    pub variables: String,
 }
 
 /// A baseline, and what mutants are held against.

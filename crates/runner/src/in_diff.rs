@@ -23,10 +23,6 @@ static HOLDS_TESTS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"#\[test\]|\bTEST\w*\s*\(|\bdef test|\bint main\s*\(|__main__").expect("a fixed pattern")
 });
 
-pub(crate) fn holds_tests(text: &[u8]) -> bool {
-    HOLDS_TESTS.is_match(text)
-}
-
 pub(crate) fn is_prose(path: &Path) -> bool {
     PROSE.is_match(path.as_os_str().as_encoded_bytes())
 }
@@ -64,7 +60,7 @@ impl<'a> Touched<'a> {
             let change = changed.undone(&text).and_then(|(before, lines)| affected(file, &before, &text, &lines));
             // What imports a Python module is not followed.
             let is_local = change.as_ref().map_or(Language::of(file) != Some(Language::Python), |it| !it.has_check);
-            let is_code = !including.is_empty() && !holds_tests(&text) && is_local;
+            let is_code = !including.is_empty() && !HOLDS_TESTS.is_match(&text) && is_local;
             let is_own_test = tests.iter().any(|tests| tests.entries.contains(file)) && !is_imported(file, &includes);
             for (gate, tests) in manifest.gates.iter().zip(&tests) {
                 let may_use = match () {
@@ -136,6 +132,17 @@ pub(crate) fn is_program(file: &InnerPath) -> bool {
     Language::of(file).is_some() || [".sh", ".rs"].iter().any(|it| file.as_str().ends_with(it))
 }
 
+/// Those of its commands, as paths.
+fn words(gate: &GateSpec) -> impl Iterator<Item = &Path> {
+    let words = gate.run.iter().flat_map(|line| line.split([' ', ':', '\'', '"', ';', '=', '<'])).map(Path::new);
+    words.map(|word| word.strip_prefix(".").unwrap_or(word)).filter(|word| word.file_name().is_some())
+}
+
+/// Whether the gate's command names this source file, or a program of the same name.
+pub(crate) fn runs(gate: &GateSpec, file: &InnerPath) -> bool {
+    is_program(file) && words(gate).any(|word| file.as_ref() == word || word.file_name() == file.as_ref().file_stem())
+}
+
 /// What a gate is known to run. One that finds its tests by itself has no files.
 struct Tests {
     /// Those that its command names, or whose programs it names.
@@ -148,14 +155,8 @@ struct Tests {
 
 impl Tests {
     fn of(gate: &GateSpec, includes: &Includes<'_>) -> Self {
-        let words = gate.run.iter().flat_map(|line| line.split([' ', ':', '\'', '"', ';', '=', '<'])).map(Path::new);
-        let words: Vec<_> =
-            words.map(|word| word.strip_prefix(".").unwrap_or(word)).filter(|it| it.file_name().is_some()).collect();
-        let is_entry = |file: &InnerPath| {
-            let path = file.as_ref();
-            is_program(file) && words.iter().any(|word| path == *word || word.file_name() == path.file_stem())
-        };
-        let is_named = |file: &InnerPath| is_entry(file) || words.iter().any(|word| file.as_ref().starts_with(word));
+        let is_entry = |file: &InnerPath| runs(gate, file);
+        let is_named = |file: &InnerPath| is_entry(file) || words(gate).any(|word| file.as_ref().starts_with(word));
         let named = includes.files.iter().filter(|file| is_named(file)).chain(&gate.files);
         let files: BTreeSet<_> = named.flat_map(|file| includes.of(file)).collect();
         let is_read = |file: &&InnerPath| {

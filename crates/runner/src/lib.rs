@@ -25,6 +25,7 @@ mod reach;
 mod scheduler;
 mod scratch;
 mod services;
+mod variables;
 mod waivers;
 mod workers;
 

@@ -173,10 +173,7 @@ impl<'a> Tracer<'a> {
             let run = || (reference.baseline.status == Status::Green).then(|| self.executor.run(&job)).transpose();
             match watcher.during(self.original, &originals, run)? {
                 (Some(ran), _) if ran.seen == Seen::BuildFailed => return Ok(Err(ran.log)),
-                (ran, opened) => runs.push(ran.map(|ran| match opened.first() {
-                    Some(file) => ran.recast(Seen::NotRun, format!("it opens {} {ORIGINAL}", file.display())),
-                    None => ran,
-                })),
+                (ran, opened) => runs.push(ran.map(|ran| unless_original(ran, &opened, functions))),
             }
         }
         Ok(Ok(runs))
@@ -215,6 +212,20 @@ impl<'a> Tracer<'a> {
             tests,
             allowed: self.spec.allow.iter().find(|it| it.covers(function)).map(|it| it.reason.clone()),
         }
+    }
+}
+
+/// An editor may open the project's files too, so only one that left no mark is held against the command.
+fn unless_original(ran: Ran, opened: &BTreeSet<PathBuf>, functions: &[Function]) -> Ran {
+    let marks = ran.marks.values().flat_map(|reached| &reached.marks);
+    let marked: Vec<_> = marks.filter_map(|mark| functions.get(usize::from(*mark).checked_sub(1)?)).collect();
+    let has_marked = |path: &Path| {
+        let is_module = path.extension().is_some_and(|it| it == "py" || it == "pyc");
+        marked.iter().any(|it| !is_module || it.file.as_ref().file_stem() == path.with_extension("").file_stem())
+    };
+    match opened.iter().find(|path| !has_marked(path)) {
+        Some(file) => ran.recast(Seen::NotRun, format!("it opens {} {ORIGINAL}", file.display())),
+        None => ran,
     }
 }
 

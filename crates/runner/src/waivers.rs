@@ -100,10 +100,15 @@ fn read(file: &std::path::Path) -> Result<DocumentMut> {
     encoding_rs::UTF_8.decode(&bytes).0.parse().with_context(|| file.display().to_string())
 }
 
-/// With the line endings that the file has.
+/// Whole or not at all, and with the line endings that the file has.
 fn write(file: &std::path::Path, document: &DocumentMut) -> Result<()> {
-    let has_returns = fs::read(file).is_ok_and(|old| old.contains(&b'\r'));
-    let text = document.to_string();
-    fs::write(file, if has_returns { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })
-        .with_context(|| format!("cannot write {}", file.display()))
+    let write = || -> Result<()> {
+        let permissions = fs::File::options().append(true).create(true).open(file)?.metadata()?.permissions();
+        let (real, text) = (file.canonicalize()?, document.to_string());
+        let has_returns = fs::read(file)?.contains(&b'\r');
+        let new = tempfile::Builder::new().permissions(permissions).tempfile_in(real.with_file_name(""))?;
+        fs::write(&new, if has_returns { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text })?;
+        Ok(new.persist(real).map(drop)?)
+    };
+    write().with_context(|| format!("cannot write {}", file.display()))
 }

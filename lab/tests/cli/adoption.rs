@@ -112,7 +112,12 @@ fn waive_starts_a_waivers_file_and_keeps_what_is_there() {
         sandbox.on_project("matrix").is(0, reason);
     }
     assert!(sandbox.read("project/lab.toml").contains("# My own words.\r\n"));
-    assert_eq!(sandbox.read("project/lab-waivers.toml").matches("[[waiver]]").count(), 1);
+    let waivers = sandbox.read("project/lab-waivers.toml");
+    assert_eq!(waivers.matches("[[waiver]]").count(), 1);
+    let full_disk =
+        format!("trap '' XFSZ; ulimit -f 0; exec {} waive a --reason new -d project", env!("CARGO_BIN_EXE_lab"));
+    Ran::from(sandbox.program("sh").args(["-c", &full_disk])).is(1, "cannot write");
+    assert_eq!(sandbox.read("project/lab-waivers.toml"), waivers);
 }
 
 #[test]

@@ -222,8 +222,10 @@ fn a_header_that_the_build_tracks_for_one_object_reaches_the_other_too() {
         ("lib.c", "#include \"k.h\"\nint lib(int x) { return f(x); }"),
         ("t.c", "#include \"k.h\"\nint lib(int);\nint main(void) { f(1); return lib(3) != 6; }"),
     ];
-    let keys = "build = '{ [ lib.o -nt lib.c ] || cc -c lib.c; } && cc t.c lib.o -o t'\n[gates.g]\nrun = './t'";
-    project(keys, "k.h", &[["m", "* 2", "* 3"]], &files).on_project("matrix").is(0, "caught");
+    let build = "{ [ lib.o -nt lib.c ] || cc -c lib.c; } && cc -MD t.c lib.o -o t";
+    for keys in [format!("build = '{build}'\n[gates.g]\nrun = './t'"), format!("[gates.g]\nrun = '{build} && ./t'")] {
+        project(&keys, "k.h", &[["m", "* 2", "* 3"]], &files).on_project("matrix").is(0, "caught");
+    }
 }
 
 #[test]
@@ -241,7 +243,7 @@ fn a_test_that_compiles_for_itself_catches_nothing_by_a_compile_error_or_by_what
     let header = "template <class T> T f(T x) { return x + x; }";
     let second = "#include \"k.h\"\nstruct V { V operator+(V) { return {}; } };\nint main() { f(V{}); }";
     let files = [("k.h", header), ("a.cpp", "#include \"k.h\"\nint main() { return f(3); }"), ("b.cpp", second)];
-    let run = "c++ a.cpp -o a; ./a; echo $? >got; [ -e want ] || cp got want; cmp got want && c++ b.cpp -o b";
+    let run = "mkdir -p o; cd o; c++ ../a.cpp -o a; ./a; echo $? >got; [ -e want ] || cp got want; cmp got want && c++ ../b.cpp";
     let mutants = [["missed", "x + x", "x + x + x"], ["unviable", "x + x", "x - x"]];
     let sandbox = project(&format!("[gates.g]\nrun = '{run}'"), "k.h", &mutants, &files);
     sandbox.on_project("matrix").is(5, "");
@@ -279,6 +281,13 @@ fn what_one_run_leaves_does_not_decide_the_next() {
         let sandbox = two_values(test);
         sandbox.on_project("matrix").is(2, "");
         has_outcomes_as_named(&sandbox);
+    }
+}
+
+#[test]
+fn a_test_that_prints_what_looks_like_a_failure_to_load_still_catches() {
+    for noise in ["echo ImportError: optional", "[ $A = 1 ] || echo 'k.sh(3): error: in \"case\": failed'"] {
+        two_values(&format!("{noise}; [ $A = 1 ]")).on_project("gate g --mutate caught").is(0, "caught");
     }
 }
 

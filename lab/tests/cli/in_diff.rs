@@ -2,13 +2,18 @@
 
 use crate::sandbox::{Ran, Sandbox};
 
-/// Replaces text in a file, and runs the matrix on that change.
+/// Replaces text in a file, and runs the matrix on that change, in colour and under a message.
 fn after(sandbox: &Sandbox, [file, old, new]: [&str; 3], words: &str) -> Ran {
     let before = sandbox.read(&format!("project/{file}"));
     sandbox.write(&format!("earlier/{file}"), &before);
     sandbox.write(&format!("project/{file}"), &before.replacen(old, new, 1));
-    let diff = Ran::from(sandbox.program("diff").args(["-u", &format!("earlier/{file}"), &format!("project/{file}")]));
-    sandbox.write("change.diff", &diff.is(1, "@@").stdout);
+    let diff = Ran::from(sandbox.program("diff").args([
+        "-u",
+        "--color=always",
+        &format!("earlier/{file}"),
+        &format!("project/{file}"),
+    ]));
+    sandbox.write("change.diff", &format!("A message.\n{}", diff.is(1, "@@").stdout));
     sandbox.on_project(&format!("matrix --in-diff change.diff {words}"))
 }
 
@@ -30,6 +35,19 @@ fn compiled() -> Sandbox {
 fn a_line_that_is_deleted_or_commented_out_between_functions_selects_its_file() {
     for new in ["", "// #define SAFE\n"] {
         let planned = after(&compiled(), ["k.c", "#define SAFE\n", new], "--auto --plan --json");
+        assert!(planned.is(0, "").json()["automatic"].as_u64() > Some(4), "{planned:?}");
+    }
+}
+
+#[test]
+fn a_deleted_function_and_a_changed_pragma_select_their_file() {
+    for [old, new] in [["int spare(int x) {\n    return x;\n}\n", ""], ["pack(1)", "pack(4)"]] {
+        let sandbox = compiled();
+        sandbox.write(
+            "project/k.c",
+            &(sandbox.read("project/k.c") + "\nint spare(int x) {\n    return x;\n}\n\n#pragma pack(1)\n"),
+        );
+        let planned = after(&sandbox, ["k.c", old, new], "--auto --plan --json");
         assert!(planned.is(0, "").json()["automatic"].as_u64() > Some(4), "{planned:?}");
     }
 }

@@ -52,3 +52,9 @@ fn init_keeps_a_tests_assertions_and_arguments() {
     sandbox.lab("init -d project").is(0, "");
     assert!(!sandbox.lab("matrix --auto -d project").is(0, "caught all 2").stderr.contains("Copying"));
 }
+
+#[test]
+fn init_suggests_no_automatic_mutants_where_there_are_none() {
+    let sandbox = Sandbox::with(&[("Cargo.toml", ""), ("src/lib.rs", "")]);
+    sandbox.lab("init -d project").is(0, "then run `lab gate tests`");
+}

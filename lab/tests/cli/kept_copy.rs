@@ -7,7 +7,7 @@ use crate::sandbox::{Ran, Sandbox};
 
 /// Builds each test in `tests` once, and again only if that test or `k.c` is newer.
 const MAKE: &str =
-    "for t in tests/*.c; do p=${t%.c}.run; [ $p -nt $t -a $p -nt k.c ] || cc $(cat flags) $1 $t k.c -o $p; done";
+    "for t in tests/*.c; do p=${t%.c}.run; [ $p -nt $t -a $p -nt k.c ] || cc $(cat flags) $MORE $1 $t k.c -o $p; done";
 
 fn sharp() -> Sandbox {
     let test = "#include \"../tolerance.h\"\nint f(int);\nint main(void) { return f(3) - 6 > TOLERANCE; }";
@@ -37,6 +37,9 @@ fn a_change_that_the_build_would_overlook_starts_a_new_copy() {
         sandbox.on_project("matrix").is(2, "Copying the project");
     }
     let sandbox = sharp();
+    let mut command = sandbox.command("matrix -d project --scratch scratch");
+    Ran::from(command.env("MORE", "-DTOLERANCE=9")).is(2, "since the variable MORE has changed");
+    let sandbox = sharp();
     fs::remove_file(sandbox.path("project/tests/sharp.c")).unwrap();
     sandbox.on_project("matrix").is(2, "since tests/sharp.c is gone");
 }
@@ -48,7 +51,9 @@ fn the_copy_is_kept_over_new_prose_and_an_edit_that_the_build_has_a_record_of() 
     let sandbox = project("build = 'cc -MD t.c -o t'\n[gates.g]\nrun = './t'", "k.h", &[["m", "* 2", "* 3"]], &files);
     sandbox.on_project("matrix").is(0, "Copying");
     sandbox.write("project/k.h", "int f(int y) { return y * 2; }");
-    sandbox.write("project/NOTES.md", "");
+    ["NOTES.md", "slurm-1.out", ".cache/clangd/k.idx"]
+        .iter()
+        .for_each(|it| sandbox.write(&format!("project/{it}"), ""));
     assert!(!sandbox.on_project("matrix").is(0, "caught").stderr.contains("Copying"));
 }
 
@@ -73,11 +78,11 @@ fn a_result_is_not_kept_once_a_check_that_compiles_to_nothing_is_gutted() {
 }
 
 #[test]
-fn a_result_is_kept_over_a_new_terminal_but_not_over_any_other_variable() {
-    let keys = "[gates.g]\nrun = '. ./k.sh; [ $A = 1 -o -n \"$QUICK\" ]'";
+fn a_result_is_kept_over_a_new_variable_unless_the_project_names_it() {
+    let keys = "[gates.g]\nrun = '. ./k.sh; [ $A = 1 -o -n \"$DETERMINISTIC\" ]'";
     let sandbox = project(keys, "k.sh", &[["m", "1", "2"]], &[("k.sh", "A=1")]);
     sandbox.on_project("matrix").is(0, "caught");
     let resumed = |name| Ran::from(sandbox.command("matrix --resume -d project --scratch scratch").env(name, "1"));
-    resumed("TMUX_PANE").is(0, "1 of 1 results still hold");
-    resumed("QUICK").is(2, "0 of 1 results still hold");
+    resumed("HISTORY_ID").is(0, "1 of 1 results still hold");
+    resumed("DETERMINISTIC").is(2, "0 of 1 results still hold");
 }

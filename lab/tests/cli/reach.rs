@@ -93,9 +93,11 @@ fn python_functions_are_marked_too() {
     let manifest = "[gates.g]\nrun = 'python3 m.py check'\n[reach]\nfiles = 'm.py'\nproduction = 'python3 m.py serve'";
     let sandbox = Sandbox::with(&[("m.py", SCRIPT), ("lab.toml", manifest)]);
     assert_eq!(reached(sandbox.on_project("reach --json").is(2, "")), ["served production", "checked tests"]);
-    let both = "production = 'python3 m.py serve && python3 $SANDBOX/project/m.py check'";
-    sandbox.write("project/lab.toml", &manifest.replace("production = 'python3 m.py serve'", both));
+    let original = "production = 'python3 $SANDBOX/project/m.py serve'";
+    sandbox.write("project/lab.toml", &manifest.replace("production = 'python3 m.py serve'", original));
     sandbox.on_project("reach").is(4, "opens m.py in the project itself");
+    sandbox.write("project/lab.toml", &manifest.replace("m.py serve", "m.py serve; cat $SANDBOX/project/m.py"));
+    sandbox.on_project("reach").is(2, "Only tests run checked");
 }
 
 #[test]

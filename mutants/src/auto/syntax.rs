@@ -26,6 +26,11 @@ pub(crate) fn plain_code(text: &[u8]) -> Option<String> {
     String::from_utf8(code).ok()
 }
 
+/// Whether the line may hold a pragma or an attribute, which [`plain_code`] blanks as it does a comment.
+pub(crate) fn has_hint(line: &[u8]) -> bool {
+    ["pragma", "__"].iter().any(|word| line.windows(word.len()).any(|part| part == word.as_bytes()))
+}
+
 pub(crate) fn parse(code: &str) -> Option<Tree> {
     let (mut parser, start) = (Parser::new(), Instant::now());
     parser.set_language(&tree_sitter_cuda::LANGUAGE.into()).ok().filter(|()| code.len() <= LARGEST_FILE)?;

@@ -16,7 +16,7 @@ use std::path::Path;
 use tree_sitter::{Node, Tree};
 
 use self::file::{MarkedFile, parse};
-use crate::auto::syntax::descendants;
+use crate::auto::syntax::{descendants, has_hint};
 use crate::{FileChange, Includes, InnerPath, Patched};
 
 /// A printed mark starts with these two joined. Source holds them apart, so that a quoted line is not taken for one.
@@ -215,16 +215,13 @@ fn changed_file(change: &FileChange, depth: Depth, marks: Marks) -> Option<(Mark
 }
 
 fn is_in_comments(change: &FileChange) -> bool {
-    // The grammar of C is given no comments, and no pragmas or attributes either, so those are compared as written.
     let code = |text: &[u8]| {
         let language = language_of(&change.file, text)?;
         let (mut code, tree) = (language.code(text), parse(language, text)?);
         let comments = descendants(tree.root_node()).filter(|node| node.kind().contains("comment"));
         comments.for_each(|comment| code[comment.byte_range()].fill(b' '));
         let lines = code.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end).filter(|line| !line.is_empty());
-        let hints = text
-            .split(|&byte| byte == b'\n')
-            .filter(|line| line.starts_with(b"#!") || holds(line, "pragma") || holds(line, "__"));
+        let hints = text.split(|&byte| byte == b'\n').filter(|line| line.starts_with(b"#!") || has_hint(line));
         Some(Vec::from_iter(lines.chain(hints).map(<[u8]>::to_vec)))
     };
     code(&change.before).is_some_and(|before| code(&change.after) == Some(before))

@@ -1,8 +1,7 @@
 //! The project that a `lab.toml` describes.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 use exl3_mutants::{InnerPath, Manifest, SourceFiles};
@@ -15,22 +14,6 @@ use crate::scratch::{Confined, Inventory, ProjectCopy, Recipes, Scratch};
 use crate::{Options, Project, note};
 
 pub const MANIFEST: &str = "lab.toml";
-/// Besides those that end in `FLAGS`, the variables that choose or steer a compiler.
-const STEERING: [&str; 13] = [
-    "CC",
-    "CXX",
-    "CPATH",
-    "CUDACXX",
-    "CUDAARCHS",
-    "CUDAHOSTCXX",
-    "CUDA_HOME",
-    "CUDA_PATH",
-    "CMAKE_BUILD_TYPE",
-    "CMAKE_PREFIX_PATH",
-    "TORCH_CUDA_ARCH_LIST",
-    "VIRTUAL_ENV",
-    "CONDA_PREFIX",
-];
 
 /// Where a user's project lies. Both paths are canonical.
 pub(super) struct Tree {
@@ -122,10 +105,8 @@ impl Tree {
 }
 
 fn recipes(manifest: &Manifest, options: &Options) -> Recipes {
-    let steers = |name: &str| STEERING.contains(&name) || name.ends_with("FLAGS") && !name.ends_with("MAKEFLAGS");
-    let variables = BTreeMap::from_iter(env::vars_os().filter(|(name, _)| steers(&name.to_string_lossy())));
     // What was built outside the simulator cannot run in it.
-    let conditions = (variables, options.device.kind, options.simulates);
+    let conditions = (options.device.kind, options.simulates);
     let gates = manifest.gates.iter().chain(manifest.reach.iter().map(|reach| &reach.production));
     Recipes {
         setup: format!("{} {conditions:?}", spelled(&manifest.setup, &manifest.env)),

@@ -30,7 +30,7 @@ pub(super) struct Tested {
     pub result: Baseline,
     /// The time of its longest command.
     pub slowest: Duration,
-    pub compile_error: Option<String>,
+    pub compile_errors: Vec<String>,
     pub simulated: Option<Simulated>,
     /// Those of the JUnit that it printed.
     pub cases: TestCases,
@@ -95,7 +95,7 @@ impl Shell<'_> {
                 break;
             }
         }
-        let compile_error = outputs.iter().find_map(|output| output.compile_error(gate)).map(str::to_owned);
+        let compile_errors = outputs.iter().flat_map(|output| output.compile_errors(gate)).map(str::to_owned).collect();
         let commands = Baseline::from_cases(test_output::cases(gate, &outputs));
         let slowest = Duration::from_secs_f64(commands.cases.iter().map(|case| case.seconds).fold(0.0, f64::max));
         let result = match oracle.filter(|_| commands.status == Status::Green) {
@@ -109,7 +109,7 @@ impl Shell<'_> {
             Some(files) => self.options.services.diagnose(&files.cases, &files.outputs)?,
             None => commands,
         };
-        Ok(Tested { result, slowest, compile_error, simulated, cases })
+        Ok(Tested { result, slowest, compile_errors, simulated, cases })
     }
 
     fn run(

@@ -34,7 +34,7 @@ static COLOUR: LazyLock<Regex> = LazyLock::new(|| fixed(&[r"\x1b\[[0-9;]*[mK]"])
 static NOT_LOADED: LazyLock<Regex> = LazyLock::new(|| {
     fixed(&[
         r"\d+ errors? detected in the compilation of.*",
-        r"^(ImportError|ModuleNotFoundError)\b.*|\d+ errors? during collection",
+        r"^(E +)?(ImportError|ModuleNotFoundError): .*",
         r"\btriton\.[\w.]*\b(CompilationError|CompileTimeAssertionFailure|UnsupportedLanguageConstruct|OutOfResources|InterpreterError).*",
     ])
 });
@@ -64,11 +64,11 @@ impl TestOutput {
         }
     }
 
-    /// The line that shows the test to have failed in a compiler, unless `fail_if` vouches for the failure.
-    pub fn compile_error(&self, gate: &GateSpec) -> Option<&str> {
+    /// The lines that show the test to have failed in a compiler, unless `fail_if` vouches for the failure.
+    pub fn compile_errors(&self, gate: &GateSpec) -> impl Iterator<Item = &str> {
         let vouched = gate.fail_if.as_ref().is_some_and(|pattern| pattern.0.is_match(&self.text));
         let failed = matches!(self.ending, Ending::Exit(code) if code != 0) && !vouched;
-        failed.then(|| NOT_LOADED.find(&self.text)).flatten().map(|found| found.as_str())
+        NOT_LOADED.find_iter(&self.text).filter(move |_| failed).map(|found| found.as_str())
     }
 
     /// The command's case. The metric is reported, and never overrules the exit code.

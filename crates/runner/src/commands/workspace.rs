@@ -194,12 +194,12 @@ impl Workspace {
             // A build may run what it has compiled, and must not keep one mutant's results for the next.
             board::set(&self.copy.root, 0)?;
         }
-        let mut users = if gate.build.is_empty() { Vec::new() } else { self.copy.unrecorded_users(source) };
+        let mut users = self.copy.untracked_users(source.files.iter().map(|change| change.file.clone()).collect());
         let (mut failure, opened) = self.copy.watching(&[&files[..], &users].concat(), || shell.build(&gate.build))?;
         let has_read_source = files.iter().any(|file| opened.contains(file));
         // A Makefile may know that one object depends on a header, and not that another does.
         users.retain(|user| !opened.contains(user));
-        if failure.is_none() && has_read_source && !users.is_empty() {
+        if failure.is_none() && (has_read_source || gate.build.is_empty()) && !users.is_empty() {
             self.copy.touch(&users)?;
             failure = shell.build(&gate.build)?;
         }
@@ -264,7 +264,7 @@ impl Workspace {
                 .cases
                 .read_files(&self.copy.root, self.copy.changes()?.keys().filter(|it| !built.changes.contains_key(*it)));
         }
-        if let Some(line) = tested.compile_error {
+        if let Some(line) = tested.compile_errors.iter().find(|line| !job.reference.baseline.log.contains(*line)) {
             return Ok(Ran::new(Seen::BuildFailed, format!("The test failed while compiling or importing it: {line}")));
         }
         let Some(case) = Measurement::deciding(&tested.result.cases) else { return Ok(Ran::new(Seen::NotRun, None)) };

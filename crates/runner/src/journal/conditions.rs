@@ -1,32 +1,18 @@
 //! Everything that the results of a run depend on, from which their keys are made.
 
-use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::path::Path;
-use std::sync::LazyLock;
 
-use regex::Regex;
-
-use crate::Options;
-use crate::process::MARK_PREFIX;
 use crate::scratch::stamps;
-
-/// A test may heed any variable. These differ between shells, logins and CI jobs, and are taken to mean nothing to it.
-static INCIDENTAL: LazyLock<Regex> = LazyLock::new(|| {
-    let shell =
-        "_|OLDPWD|PWD|SHLVL|COLUMNS|LINES|STY|.*COLOR.*|.*DISPLAY|.*TERM.*|(TMUX|VSCODE|KITTY|KONSOLE|WINDOW|WT_).*";
-    let login = "HOSTNAME|INVOCATION_ID|JOURNAL_STREAM|XAUTHORITY|(DBUS|GNOME|GPG|SSH|SYSTEMD|WSL|XDG)_.*";
-    let job = "BUILD_(ID|NUMBER|TAG|URL)|Image.*|(ACTIONS|BUILDKITE|CI|CIRCLE|GITHUB|GITLAB|JENKINS|RUNNER|SLURM)_.*";
-    Regex::new(&format!("^({shell}|{login}|{job}|{MARK_PREFIX}.*)$")).expect("a fixed pattern")
-});
+use crate::{Options, variables};
 
 pub(crate) struct Conditions(String);
 
 impl Conditions {
     /// `source` is a digest.
     pub fn new(options: &Options, source: &str) -> Self {
-        let variables =
-            BTreeMap::from_iter(std::env::vars_os().filter(|(name, _)| !INCIDENTAL.is_match(&name.to_string_lossy())));
+        let mut variables = variables::present();
+        variables.retain(|name, _| variables::steers_tools(name));
         let flags = (
             options.resolved(),
             &options.device,

@@ -63,7 +63,8 @@ impl<'a> Baselines<'a> {
         let gates: Vec<_> = plan.gates.iter().map(|planned| planned.gate).collect();
         let state = |gate| GateState { is_void: options.lack(gate).is_some().into(), ..GateState::default() };
         let states = gates.iter().map(|gate| (gate.name.as_str(), state(gate))).collect();
-        let conditions = Conditions::new(options, &executor.digests().whole);
+        let digests = executor.digests();
+        let conditions = Conditions::new(options, &digests.whole).and(&digests.variables);
         Self { executor, journal, progress, conditions, gates, states, read_earlier: Mutex::default() }
     }
 

@@ -6,8 +6,9 @@ use exl3_record::{Reason, Seen, Status};
 use regex::Regex;
 
 use super::baselines::{Baselines, Place};
+use crate::automatic::is_test;
 use crate::executor::{Job, Ran, Uptake};
-use crate::in_diff::holds_tests;
+use crate::in_diff::runs;
 
 const FLAKY: &str =
     "The test failed with this mutant once, and not when that was repeated: it is flaky, or failed for another reason.";
@@ -80,7 +81,8 @@ impl Witness<'_> {
     fn is_refused_by_compiler(&self, log: &str) -> bool {
         let is_error_in = |change: &FileChange| {
             let name = regex::escape(&change.file.as_ref().file_name().unwrap_or_default().to_string_lossy());
-            Regex::new(&format!(r"{name}(:\d+:\d+|\(\d+\)): (fatal )?error"))
+            // Boost.Test reports a failure as `error: in "case"`.
+            Regex::new(&format!(r#"(?m)(^|/){name}(:\d+:\d+|\(\d+\)): (fatal )?error(: [^"\n]{{4}}| #)"#))
                 .is_ok_and(|error| error.is_match(log) && !error.is_match(&self.job.reference.baseline.log))
         };
         self.job.gate.fail_if.is_none() && self.job.source.files.iter().any(is_error_in)
@@ -100,8 +102,8 @@ impl Witness<'_> {
         let Some(laid) = self.lay(self.job.source, Depth::Line, None)? else { return Ok(ran) };
         let (wired, files) = (self.steadily(&laid)?, executor.files().unwrap_or_default());
         let is_beside_test = |change: &FileChange| {
-            let users = Includes { source: executor.source(), files: &files }.users_of(&change.file);
-            users.iter().any(|user| holds_tests(&executor.source().read(user).unwrap_or_default()))
+            let users = Includes { source: executor.source(), files: &files }.users_of([change.file.clone()].into());
+            users.iter().any(|user| is_test(user.as_ref()) || runs(self.job.gate, user))
         };
         Ok(match laid.wire.tripped(&wired.log) {
             _ if matches!(wired.seen, Seen::SameCode | Seen::Unused) => {

@@ -36,7 +36,8 @@ impl Scheduler<'_> {
                 .collect(),
         };
         let digests: Vec<_> = files.into_iter().map(|file| self.digest(file)).collect();
-        let conditions = Conditions::new(self.options, "").and(&(&self.plan.project.manifest.setup, inputs, digests));
+        let (setup, variables) = (&self.plan.project.manifest.setup, self.executor.digests().variables);
+        let conditions = Conditions::new(self.options, "").and(&(setup, variables, inputs, digests));
         Some(self.key(&conditions, planned))
     }
 

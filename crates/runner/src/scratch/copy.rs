@@ -14,13 +14,14 @@ use super::confined::touch;
 use super::history::{History, Recipes};
 use super::index::Index;
 use super::inventory::{Entry, is_bulk_data};
-use super::products::{is_dependency_record, products};
+use super::products::{is_build_tools_own, products};
 use super::snapshot::Snapshot;
 use super::sources::{Sources, is_side_file};
 use super::{CACHES, Changes, Confined, INDEX, Inventory, STORE, Scratch, Watcher, remove_any};
 use crate::executor::Digests;
-use crate::note;
+use crate::in_diff::is_prose;
 use crate::process::Deadline;
+use crate::{note, variables};
 
 /// Room for a first build to start, beyond the copy itself.
 const SPARE_BYTES: u64 = 64 << 20;
@@ -31,6 +32,7 @@ pub(crate) struct ProjectCopy {
     pub root: PathBuf,
     sources: Sources,
     history: History,
+    named_variables: String,
     /// The side files that a command has opened.
     read: BTreeSet<PathBuf>,
     /// It is empty until `setup` has succeeded.
@@ -50,15 +52,16 @@ impl ProjectCopy {
         check_space(&scratch.folder, original, inventory.entries.iter().filter(|it| !earlier.sources.has(&it.path)))?;
         let sources = Sources::of(original, &inventory, &earlier.sources)?;
         let changed = sources.changed_since(&earlier.sources);
-        let made = earlier.saved.keys().filter(|path| !earlier.sources.has(path)).map(|path| root.join(path));
-        let cause = earlier.history.outdated_by(&recipes, (&earlier.sources, &sources), made);
+        let made = earlier.saved.keys().filter(|path| !earlier.sources.has(path));
+        let cause = earlier.history.outdated_by(&root, &recipes, (&earlier.sources, &sources), made);
         let is_there = !earlier.saved.is_empty();
         let is_kept = is_there && cause.is_none();
         let Index { history, read, saved, .. } = if is_kept { earlier } else { Index::default() };
         let mut copy = Self {
             original: original.to_owned(),
             snapshot: Snapshot { root: root.clone(), store, saved },
-            history: History { setup: recipes.setup, ..history },
+            history: History { setup: recipes.setup, variables: variables::present(), ..history },
+            named_variables: named_variables(original, &sources),
             root,
             sources,
             read,
@@ -103,6 +106,10 @@ impl ProjectCopy {
             .iter()
             .filter(|entry| changed.contains(&entry.path))
             .try_for_each(|entry| self.copy(entry, false))?;
+        self.save()?;
+        self.touch(
+            &self.untracked_users(changed.iter().filter_map(|path| InnerPath::new(path.to_str()?).ok()).collect()),
+        )?;
         self.save()
     }
 
@@ -168,7 +175,7 @@ impl ProjectCopy {
     }
 
     pub fn digests(&self) -> Digests {
-        self.sources.digests(&self.original, &self.read)
+        Digests { variables: self.named_variables.clone(), ..self.sources.digests(&self.original, &self.read) }
     }
 
     /// The path with its links followed. A test may have removed the file since it was saved.
@@ -207,15 +214,15 @@ impl ProjectCopy {
         Ok(products(&self.root, &self.sources, self.changes()?))
     }
 
-    /// The files that the build has compiled together with these, unless it keeps a record of that itself.
-    pub fn unrecorded_users(&self, patched: &Patched) -> Vec<PathBuf> {
-        if self.snapshot.saved.keys().any(|path| is_dependency_record(path)) {
+    /// The other files that include these. There are none if the build tool tracks every header by itself.
+    pub fn untracked_users(&self, files: BTreeSet<InnerPath>) -> Vec<PathBuf> {
+        if files.is_empty()
+            || self.snapshot.saved.keys().any(|path| is_build_tools_own(path) && !self.sources.has(path))
+        {
             return Vec::new();
         }
-        let includes = Includes { source: self, files: &self.files() };
-        let users = patched.files.iter().flat_map(|change| includes.users_of(&change.file));
-        let users = users.filter(|user| patched.files.iter().all(|change| change.file != *user));
-        users.map(|user| user.as_ref().to_owned()).filter(|user| self.history.build_inputs.contains(user)).collect()
+        let users = Includes { source: self, files: &self.files() }.users_of(files.clone());
+        users.difference(&files).map(|user| user.as_ref().to_owned()).collect()
     }
 
     /// Makes these files newer than any build.
@@ -283,6 +290,14 @@ impl Drop for ProjectCopy {
             let _ = self.roll_back(&BTreeMap::new()).and_then(|_| self.save());
         }
     }
+}
+
+fn named_variables(original: &Path, sources: &Sources) -> String {
+    let mut present = variables::present();
+    let files = sources.files().filter(|path| !is_prose(path) && !is_side_file(path));
+    let named = variables::named_in(present.keys(), files.map(|path| original.join(path)));
+    present.retain(|name, _| named.contains(name));
+    format!("{present:?}")
 }
 
 fn damaged(root: &Path) -> String {

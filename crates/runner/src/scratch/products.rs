@@ -8,23 +8,32 @@ use super::inventory::is_object_code;
 use super::snapshot::State;
 use super::sources::Sources;
 
+/// Each marks the build folder of a tool that tracks every header.
+const TOOLS_OWN: [&str; 3] = ["CMakeCache.txt", ".ninja_deps", ".rustc_info.json"];
+
 /// As compilers write them for make and cargo, and as Ninja keeps them.
 pub(super) fn is_dependency_record(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "d") || path.ends_with(".ninja_deps")
+    path.extension().is_some_and(|extension| extension == "d")
+        || path.ends_with(".ninja_deps")
+        || path.ends_with(".ninja_log")
 }
 
-/// Object code, dependency records, and whole build folders. There are none without new object code.
+pub(super) fn is_build_tools_own(path: &Path) -> bool {
+    TOOLS_OWN.iter().any(|name| path.ends_with(name))
+}
+
+/// Object code, dependency records, and the folders of build tools. There are none without new object code.
 pub(super) fn products(root: &Path, sources: &Sources, mut changes: Changes) -> Changes {
-    let is_object = |path: &PathBuf| matches!(changes[path], Some(State::File(_))) && is_object_code(&root.join(path));
-    let objects: BTreeSet<_> = changes.keys().filter(|path| is_object(path)).cloned().collect();
-    let outermost_new = |path: &Path| {
-        path.ancestors().filter(|it| it.file_name().is_some() && !sources.has(it)).last().map(Path::to_owned)
+    let is_object = |path: &Path| matches!(changes[path], Some(State::File(_))) && is_object_code(&root.join(path));
+    if !changes.keys().any(|path| is_object(path)) {
+        return Changes::new();
+    }
+    let is_in_build_folder = |path: &Path| {
+        let mut made = path.ancestors().filter(|it| it.file_name().is_some() && !sources.has(it));
+        made.any(|folder| TOOLS_OWN.iter().any(|name| root.join(folder).join(name).exists()))
     };
-    let made: BTreeSet<_> = objects.iter().filter_map(|path| outermost_new(path)).collect();
-    changes.retain(|path, _| {
-        let is_record =
-            !objects.is_empty() && is_dependency_record(path) && path.parent().and_then(outermost_new).is_none();
-        is_record || objects.contains(path) || outermost_new(path).is_some_and(|it| made.contains(&it))
-    });
+    let files = changes.keys().filter(|path| is_object(path) || is_dependency_record(path) || is_in_build_folder(path));
+    let kept: BTreeSet<PathBuf> = files.flat_map(|path| path.ancestors()).map(Path::to_owned).collect();
+    changes.retain(|path, _| kept.contains(path));
     changes
 }

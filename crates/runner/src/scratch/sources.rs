@@ -36,11 +36,11 @@ enum Content {
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Sources(BTreeMap<PathBuf, Content>);
 
-/// What `lab matrix > shard0.log` or `git diff > change.diff` drops at the top of a project looks like this. It is
+/// What `lab matrix > shard0.log`, a batch job or `git diff > change.diff` drops at the top of a project looks like this. It is
 /// source only once a command has opened it.
 pub(super) fn is_side_file(path: &Path) -> bool {
     path.components().count() == 1
-        && path.extension().is_some_and(|found| ["log", "diff", "json"].iter().any(|it| found == *it))
+        && path.extension().is_some_and(|found| ["log", "out", "err", "diff", "json"].iter().any(|it| found == *it))
 }
 
 impl Content {
@@ -128,7 +128,12 @@ impl Sources {
                 shared.update(format!("{path:?} {digest}\n").as_bytes());
             }
         }
-        Digests { shared: shared.finalize().to_string(), whole: whole.finalize().to_string(), side_files }
+        Digests {
+            shared: shared.finalize().to_string(),
+            whole: whole.finalize().to_string(),
+            side_files,
+            ..Digests::default()
+        }
     }
 }
 

@@ -31,7 +31,7 @@ pub struct Starter {
     /// Those that probes would go into.
     pub kernels: Vec<String>,
     /// The command to try first.
-    pub start: &'static str,
+    pub start: String,
     #[serde(skip)]
     pub text: String,
 }
@@ -85,9 +85,15 @@ pub fn starter(folder: &Path, options: &Options) -> Result<Starter> {
     let source = sources.iter().find_map(|wanted| project.sources(&[*wanted]).into_iter().next());
     let source = source.unwrap_or("src/kernel.cu".into());
     let kernels = project.kernels();
-    let start = if kernels.is_empty() { "lab matrix --auto --sample 20" } else { "lab matrix --probe" };
+    let start = match &gates[..] {
+        _ if !kernels.is_empty() => "lab matrix --probe".to_owned(),
+        [first, ..] if gates.iter().all(|gate| gate.sources.is_empty()) => {
+            format!("lab gate {}", shell_word(&first.name))
+        }
+        _ => "lab matrix --auto --sample 20".to_owned(),
+    };
     let text = Regex::new("<([a-z]+)>")?.replace_all(TEMPLATE, |found: &regex::Captures<'_>| match &found[1] {
-        "start" => start.to_owned(),
+        "start" => start.clone(),
         "kernels" => comment("Kernels to probe", &kernels),
         "building" => building.clone(),
         "exclude" => {
