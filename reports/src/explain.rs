@@ -58,6 +58,7 @@ fn result(run: &Run) -> String {
     let (caught, waived) = (tally.count(Outcome::Caught), tally.count(Outcome::Waived));
     let escaped = tally.count(Outcome::Missed) + tally.count(Outcome::Uncovered);
     let all = named(&|_| true).unwrap_or_default();
+    let has_several = gates().zip(gates().skip(1)).any(|(gate, next)| gate.name != next.name);
     match run.verdict() {
         Verdict::Empty => "Nothing was selected, so nothing was tested.".into(),
         Verdict::Pass if run.untouched => "The change touches no gate or mutant, so there was nothing to test.".into(),
@@ -68,7 +69,7 @@ fn result(run: &Run) -> String {
         Verdict::Pass if waived > 0 => {
             format!("{all} stayed green on the real code and caught {}, with {waived} waived.", count(caught, "mutant"))
         }
-        Verdict::Pass if all.ends_with(" gates") && run.mutants().any(|(_, mutant)| mutant.is_automatic()) => {
+        Verdict::Pass if has_several && run.mutants().any(|(_, mutant)| mutant.is_automatic()) => {
             format!("{all} stayed green on the real code, and between them caught {}.", count(caught, "mutant"))
         }
         Verdict::Pass if caught == 1 => format!("{all} stayed green on the real code and went red on the broken code."),

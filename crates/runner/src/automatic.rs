@@ -1,17 +1,15 @@
 //! Where automatic mutants and probes enter a plan.
 
 use std::collections::HashMap;
-use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use exl3_mutants::{AutoTarget, GateSpec, InnerPath, Language, Mutant, auto, is_defined};
 use exl3_record::{Site, Skipped};
 use globset::GlobBuilder;
-use regex::Regex;
 
 use crate::Project;
 use crate::plan::{Origin, Planned};
+use crate::roles::is_test;
 
 /// Automatic mutants, each once, and the code that none could be made from.
 #[derive(Default)]
@@ -75,12 +73,6 @@ pub(crate) fn probes<'a>(project: &Project, gates: impl IntoIterator<Item = &'a 
         }
     }
     Ok(generated)
-}
-
-pub(crate) fn is_test(path: &Path) -> bool {
-    static TEST: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(?i:(^|[^a-z])(unit|conf|g)?test)|Test").expect("a fixed pattern"));
-    TEST.is_match(&path.to_string_lossy())
 }
 
 /// Each file that the gates' `auto` names, with its gates. `otherwise` serves a gate that has no `auto`.

@@ -10,22 +10,14 @@ use anyhow::{Result, anyhow};
 use exl3_mutants::{DOUBLING, FileChange, GateSpec, Includes, InnerPath, Language, Mutant, affected, changed_files};
 use regex::bytes::Regex;
 
-use crate::automatic::is_test;
 use crate::plan::Planned;
+use crate::roles::{is_program, is_prose, is_test, runs, words};
 use crate::{Project, automatic};
 
-static PROSE: LazyLock<Regex> = LazyLock::new(|| {
-    let notice = r"(^|/)(licen[cs]e(-\w+)?|copying|authors|readme|notice|changelog|\.gitignore)(\.txt)?$";
-    Regex::new(&format!(r"(?i)\.(md|rst|adoc)$|{notice}|^docs?/.*\.(png|svg|jpg)$")).expect("a fixed pattern")
-});
 /// A file that holds tests bears on the mutants of other files too.
 static HOLDS_TESTS: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"#\[test\]|\bTEST\w*\s*\(|\bdef test|\bint main\s*\(|__main__").expect("a fixed pattern")
 });
-
-pub(crate) fn is_prose(path: &Path) -> bool {
-    PROSE.is_match(path.as_os_str().as_encoded_bytes())
-}
 
 pub(crate) struct Touched<'a> {
     project: &'a Project,
@@ -126,21 +118,6 @@ fn is_imported(file: &InnerPath, includes: &Includes<'_>) -> bool {
     let import = Regex::new(&format!(r"(?m)^\s*(#\s*include|import|from|source|\.)\s.*\b{stem}\b"));
     let mut others = includes.files.iter().filter(|other| *other != file && is_program(other));
     import.map_or(true, |import| others.any(|other| import.is_match(&includes.source.read(other).unwrap_or_default())))
-}
-
-pub(crate) fn is_program(file: &InnerPath) -> bool {
-    Language::of(file).is_some() || [".sh", ".rs"].iter().any(|it| file.as_str().ends_with(it))
-}
-
-/// Those of its commands, as paths.
-fn words(gate: &GateSpec) -> impl Iterator<Item = &Path> {
-    let words = gate.run.iter().flat_map(|line| line.split([' ', ':', '\'', '"', ';', '=', '<'])).map(Path::new);
-    words.map(|word| word.strip_prefix(".").unwrap_or(word)).filter(|word| word.file_name().is_some())
-}
-
-/// Whether the gate's command names this source file, or a program of the same name.
-pub(crate) fn runs(gate: &GateSpec, file: &InnerPath) -> bool {
-    is_program(file) && words(gate).any(|word| file.as_ref() == word || word.file_name() == file.as_ref().file_stem())
 }
 
 /// What a gate is known to run. One that finds its tests by itself has no files.

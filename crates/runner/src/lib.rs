@@ -22,6 +22,7 @@ mod progress;
 mod project;
 pub mod protocol;
 mod reach;
+mod roles;
 mod scheduler;
 mod scratch;
 mod services;

@@ -9,8 +9,8 @@ use exl3_mutants::{GateSpec, InnerPath, Manifest, Mutant, SourceFiles, unknown_n
 
 use crate::Options;
 use crate::executor::Executor;
-use crate::in_diff::is_program;
 use crate::process::Deadline;
+use crate::roles::is_program;
 
 pub struct Project {
     pub(crate) manifest: Manifest,

@@ -14,20 +14,24 @@ use crate::problem;
 
 /// An `Err` means that the cases cannot be read; bad outputs are a result.
 pub fn judge(cases: &Path, outputs: &Path) -> Result<Baseline> {
-    let mut diagnoses = Diagnoses::default();
-    let mut measurements = measure(cases, outputs, Some(&mut diagnoses))?;
+    let (list, mut diagnoses) = (CaseList::read(cases)?, Diagnoses::default());
+    let mut measurements = measure(&list, cases, outputs, Some(&mut diagnoses))?;
     diagnoses.conclude(&mut measurements);
-    let left_out = CaseList::read(cases)?.left_out.into_iter().map(|(why, names)| (why, names.len())).collect();
+    let left_out = list.left_out.into_iter().map(|(why, names)| (why, names.len())).collect();
     Ok(Baseline { note: summary(&measurements), left_out, ..Baseline::from_cases(measurements) })
 }
 
 /// The same verdicts. A diagnosis runs the oracle once for each known fault, which a mutant's red case is not worth.
 pub fn judge_without_diagnosis(cases: &Path, outputs: &Path) -> Result<Vec<Measurement>> {
-    measure(cases, outputs, None)
+    measure(&CaseList::read(cases)?, cases, outputs, None)
 }
 
-fn measure(cases: &Path, folder: &Path, mut diagnoses: Option<&mut Diagnoses>) -> Result<Vec<Measurement>> {
-    let list = CaseList::read(cases)?;
+fn measure(
+    list: &CaseList,
+    cases: &Path,
+    folder: &Path,
+    mut diagnoses: Option<&mut Diagnoses>,
+) -> Result<Vec<Measurement>> {
     let is_same = cases.canonicalize().is_ok_and(|cases| folder.canonicalize().is_ok_and(|folder| folder == cases));
     ensure!(!is_same, "the outputs need a folder of their own, since they are named as the cases are");
     let (arithmetic, mut measurements) = (list.arithmetic(), Vec::new());

@@ -6,9 +6,8 @@ use exl3_record::{Reason, Seen, Status};
 use regex::Regex;
 
 use super::baselines::{Baselines, Place};
-use crate::automatic::is_test;
 use crate::executor::{Job, Ran, Uptake};
-use crate::in_diff::runs;
+use crate::roles::{is_test, runs};
 
 const FLAKY: &str =
     "The test failed with this mutant once, and not when that was repeated: it is flaky, or failed for another reason.";

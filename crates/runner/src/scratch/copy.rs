@@ -19,8 +19,8 @@ use super::snapshot::Snapshot;
 use super::sources::{Sources, is_side_file};
 use super::{CACHES, Changes, Confined, INDEX, Inventory, STORE, Scratch, Watcher, remove_any};
 use crate::executor::Digests;
-use crate::in_diff::is_prose;
 use crate::process::Deadline;
+use crate::roles::is_prose;
 use crate::{note, variables};
 
 /// Room for a first build to start, beyond the copy itself.
@@ -107,10 +107,10 @@ impl ProjectCopy {
             .filter(|entry| changed.contains(&entry.path))
             .try_for_each(|entry| self.copy(entry, false))?;
         self.save()?;
-        self.touch(
-            &self.untracked_users(changed.iter().filter_map(|path| InnerPath::new(path.to_str()?).ok()).collect()),
-        )?;
-        self.save()
+        let users =
+            self.untracked_users(changed.iter().filter_map(|path| InnerPath::new(path.to_str()?).ok()).collect());
+        self.touch(&users)?;
+        if users.is_empty() { Ok(()) } else { self.save() }
     }
 
     /// A first copy keeps the order of ages that make relies on; a later one must be newer than any build.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::products::is_dependency_record;
 use super::sources::{Sources, is_side_file};
-use crate::in_diff::is_prose;
+use crate::roles::is_prose;
 use crate::variables::{self, Digested};
 
 /// Commands, each with all that it is given.

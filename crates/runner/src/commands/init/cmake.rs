@@ -12,12 +12,12 @@ use serde_json::Value;
 
 use super::frameworks::Framework;
 use super::{COMPILED, FoundGate, Guess, Looked, has_extension, quoted, shell_word};
-use crate::automatic::is_test;
 use crate::commands::project::Tree;
 use crate::commands::shell::Shell;
 use crate::commands::spelled;
 use crate::note;
 use crate::process::Deadline;
+use crate::roles::is_test;
 
 /// The project's own build type, since `Release` would switch off the `assert`s of its tests.
 const SETUP: &str = "cmake -B build";

@@ -14,7 +14,7 @@ use regex::Regex;
 use serde::Serialize;
 
 use crate::Options;
-use crate::automatic::is_test;
+use crate::roles::is_test;
 use crate::scratch::Inventory;
 
 const TEMPLATE: &str = include_str!("template.toml");

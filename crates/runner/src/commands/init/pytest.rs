@@ -7,10 +7,10 @@ use anyhow::Result;
 use exl3_mutants::Manifest;
 
 use super::{FoundGate, Guess, Looked, has_extension, shell_word};
-use crate::automatic::is_test;
 use crate::commands::project::Tree;
 use crate::note;
 use crate::process::Deadline;
+use crate::roles::is_test;
 
 const RUN: &str = "python3 -m pytest -q -s --junitxml=junit.xml";
 const NOT_THE_PACKAGE: [&str; 9] =
