@@ -22,7 +22,7 @@ jobs:
       - run: target/release/lab matrix --auto --device cpu --max-time 160m -o lab.out
       - name: Fewer than 3% may be waived
         run: jq --exit-status --from-file .github/waived-share.jq lab.out/run.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v6
         if: ${{ !cancelled() }}
         with:
           name: automatic-mutants
