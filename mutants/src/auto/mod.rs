@@ -23,7 +23,7 @@ mod waits;
 mod walk;
 
 use std::collections::HashMap;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 
 use self::branches::{Branch, branches};
 use self::fault::{Fault, Hook};
@@ -110,11 +110,29 @@ pub fn generate(source: &dyn SourceFiles, target: &AutoTarget) -> Result<(Vec<Au
         let name = name(file, &code, &found);
         let count = *repeats.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
         let name = if count > 1 { format!("{name}-{count}") } else { name };
-        let mut automatic = automatic(name, fingerprints.of(found.owner), file, &text, &code, found, &|range| {
-            line(range.start)..=line(range.end)
-        });
-        automatic.mutant.only_on = (branch == Some(Branch::Gpu)).then_some(DeviceKind::Cuda);
-        Automatic { host_only: branch == Some(Branch::Host), ..automatic }
+        let fingerprint = fingerprints.of(found.owner);
+        let Fault { operator, range, new, hook, effect, prelude } = found.fault;
+        let old = quoted(&code[range.clone()]);
+        let about =
+            effect.map_or_else(|| format!("{old} becomes {}", quoted(&new)), |effect| format!("{old} {effect}"));
+        let splice = Splice { file: file.clone(), at: range.start, old: text[range].to_vec(), new, prelude };
+        Automatic {
+            mutant: Mutant {
+                about: Some(about),
+                operator: Some(operator.to_owned()),
+                only_on: (branch == Some(Branch::Gpu)).then_some(DeviceKind::Cuda),
+                ..Mutant::new(name, Change::Splice(splice))
+            },
+            file: file.clone(),
+            line: found.line,
+            host_only: branch == Some(Branch::Host),
+            fingerprint,
+            expression_lines: line(found.unit.start)..=line(found.unit.end),
+            function_lines: line(found.function.start)..=line(found.function.end),
+            region: found.region,
+            statement: found.statement,
+            hook,
+        }
     });
     Ok((mutants.collect(), walked.unreadable))
 }
@@ -133,35 +151,6 @@ fn name(file: &InnerPath, code: &str, found: &Found<'_>) -> String {
     let parts = [&code[found.unit.start..range.start], &code[range.clone()], new, &code[range.end..found.unit.end]];
     let squeezed = parts.map(|part| part.split_whitespace().collect::<String>()).join(" ");
     format!("{file}:{}:{operator}:{}", found.owner, &blake3::hash(squeezed.as_bytes()).to_hex()[..6])
-}
-
-fn automatic(
-    name: String,
-    fingerprint: String,
-    file: &InnerPath,
-    text: &[u8],
-    code: &str,
-    found: Found<'_>,
-    lines: &dyn Fn(Range<usize>) -> RangeInclusive<usize>,
-) -> Automatic {
-    let Fault { operator, range, new, hook, effect, prelude } = found.fault;
-    let old = quoted(&code[range.clone()]);
-    let about = effect.map_or_else(|| format!("{old} becomes {}", quoted(&new)), |effect| format!("{old} {effect}"));
-    let splice = Splice { file: file.clone(), at: range.start, old: text[range].to_vec(), new, prelude };
-    let mutant =
-        Mutant { about: Some(about), operator: Some(operator.to_owned()), ..Mutant::new(name, Change::Splice(splice)) };
-    Automatic {
-        mutant,
-        file: file.clone(),
-        line: found.line,
-        host_only: false,
-        fingerprint,
-        expression_lines: lines(found.unit),
-        function_lines: lines(found.function),
-        region: found.region,
-        statement: found.statement,
-        hook,
-    }
 }
 
 fn quoted(code: &str) -> String {

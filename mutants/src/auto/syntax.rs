@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
+use bstr::ByteSlice;
 use regex::bytes::Regex;
 use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
@@ -28,7 +29,7 @@ pub(crate) fn plain_code(text: &[u8]) -> Option<String> {
 
 /// Whether the line may hold a pragma or an attribute, which [`plain_code`] blanks as it does a comment.
 pub(crate) fn has_hint(line: &[u8]) -> bool {
-    ["pragma", "__"].iter().any(|word| line.windows(word.len()).any(|part| part == word.as_bytes()))
+    ["pragma", "__"].iter().any(|word| line.contains_str(word))
 }
 
 pub(crate) fn parse(code: &str) -> Option<Tree> {

@@ -1,8 +1,9 @@
 //! Tripwires in C, C++ and CUDA. They include no header, and compile with warnings as errors.
 
+use bstr::ByteSlice;
 use tree_sitter::Node;
 
-use super::{Insertion, Language, Marks, around, has_extension, holds, line_end, line_start};
+use super::{Insertion, Language, Marks, around, has_extension, line_end, line_start};
 use crate::auto::syntax::{Syntax, plain_code, plain_name_node};
 
 const EXTENSIONS: [&str; 15] =
@@ -45,7 +46,10 @@ impl Language for C {
             constructor.or_else(|| node.ancestors().filter(|above| above.kind() == "compound_statement").last())?;
         let signature = &text[body.parent()?.start_byte()..body.start_byte()];
         // The compiler may run such a function itself, and a directive does not run at all.
-        if holds(signature, "constexpr") || holds(signature, "consteval") || node.kind().starts_with("preproc") {
+        if signature.contains_str("constexpr")
+            || signature.contains_str("consteval")
+            || node.kind().starts_with("preproc")
+        {
             return None;
         }
         if constructor.is_some() {
@@ -54,7 +58,7 @@ impl Language for C {
         if is_conditional_operand(node, parent) {
             let statement = node.ancestors().find(|above| is_statement(*above))?;
             let opening = &text[statement.start_byte()..node.start_byte()];
-            let is_constant = ["constexpr", "static_assert"].iter().any(|word| holds(opening, word))
+            let is_constant = ["constexpr", "static_assert"].iter().any(|word| opening.contains_str(word))
                 || node.ancestors().any(|it| matches!(it.kind(), "template_argument_list" | "array_declarator"));
             return (!is_constant).then(|| around(node, format!("({call}, "), ")"));
         }
@@ -75,7 +79,7 @@ impl Language for C {
 
     fn definition<'t>(&self, node: Node<'t>, text: &[u8]) -> Option<(Node<'t>, bool)> {
         let name = plain_name_node(node);
-        let opens_with = |around: Node<'_>, word| holds(&text[around.start_byte()..name.start_byte()], word);
+        let opens_with = |around: Node<'_>, word: &str| text[around.start_byte()..name.start_byte()].contains_str(word);
         let is_static = |around| {
             let is_member = node.ancestors().any(|it| it.kind() == "field_declaration_list");
             !is_member && !opens_with(around, "extern") && (opens_with(around, "static") || opens_with(around, "const"))
@@ -106,7 +110,7 @@ impl Language for C {
 
     /// Macros hide which functions are the device's.
     fn may_be_in_kernel(&self, _: Node<'_>, text: &[u8]) -> bool {
-        ["__global__", "__device__", "threadIdx", "DEVICE", "cuda"].iter().any(|word| holds(text, word))
+        ["__global__", "__device__", "threadIdx", "DEVICE", "cuda"].iter().any(|word| text.contains_str(word))
     }
 
     fn mark_active(&self, sites: &[usize], text: &[u8], marks: &Marks) -> Vec<Insertion> {
@@ -114,7 +118,7 @@ impl Language for C {
         let Some(branches) = branches.filter(|branches| !branches.is_empty()) else { return Vec::new() };
         let (file, path) = (marks.file, literal(&marks.path("active")));
         // The host's pass leaves the mark, and cannot tell what the device's pass keeps.
-        let on_device = if holds(text, "__CUDA_ARCH__") { " || defined(__CUDACC__)" } else { "" };
+        let on_device = if text.contains_str("__CUDA_ARCH__") { " || defined(__CUDACC__)" } else { "" };
         let ending = format!(
             "\n#if (defined(LAB_ACTIVE_{file}){on_device}) && !defined(LAB_MARKED_{file}) && !defined(__CUDA_ARCH__)\n\
              #define LAB_MARKED_{file}\n\

@@ -251,10 +251,6 @@ fn line_end(text: &[u8], at: usize) -> usize {
     text[at..].iter().position(|&byte| byte == b'\n').map_or(text.len(), |newline| at + newline + 1)
 }
 
-fn holds(text: &[u8], word: &str) -> bool {
-    text.windows(word.len()).any(|window| window == word.as_bytes())
-}
-
 fn around(node: Node<'_>, before: String, after: &str) -> Vec<Insertion> {
     vec![(node.start_byte(), before), (node.end_byte(), after.to_owned())]
 }

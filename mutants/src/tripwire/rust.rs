@@ -1,8 +1,9 @@
 //! Tripwires in Rust.
 
+use bstr::ByteSlice;
 use tree_sitter::Node;
 
-use super::{Insertion, Language, Marks, around, has_extension, holds};
+use super::{Insertion, Language, Marks, around, has_extension};
 use crate::auto::syntax::Syntax;
 
 pub(super) struct Rust;
@@ -31,7 +32,7 @@ impl Language for Rust {
 
     fn mark_line(&self, node: Node<'_>, text: &[u8], marks: &Marks) -> Option<Vec<Insertion>> {
         let (parent, function) = (node.parent()?, node.ancestors().find(|above| above.kind() == "function_item")?);
-        let is_constant = holds(&text[function.start_byte()..function.field("name")?.start_byte()], "const");
+        let is_constant = text[function.start_byte()..function.field("name")?.start_byte()].contains_str("const");
         let mark = format!(
             "{{ static ONCE: ::std::sync::Once = ::std::sync::Once::new(); ONCE.call_once(|| {{ {} }}); }}; ",
             create(&marks.path("executed"))

@@ -1,8 +1,9 @@
 //! Tripwires in Triton's kernels, which can call no Python unless they are interpreted.
 
+use bstr::ByteSlice;
 use tree_sitter::Node;
 
-use super::{Insertion, holds};
+use super::Insertion;
 use crate::auto::syntax::Syntax;
 
 pub(super) const MARK: &str = "_lab_executed_in_triton()";
@@ -28,7 +29,7 @@ else:
 pub(super) fn definition_for(node: Node<'_>, text: &[u8]) -> Option<Insertion> {
     let is_jit = |decorator: Node<'_>| {
         let words = &text[decorator.byte_range()];
-        words.starts_with(b"@triton.jit") || words.starts_with(b"@jit") && holds(text, "from triton import")
+        words.starts_with(b"@triton.jit") || words.starts_with(b"@jit") && text.contains_str("from triton import")
     };
     let is_kernel = |it: Node<'_>| it.kind() == "decorated_definition" && it.parts().into_iter().any(is_jit);
     let top = node.ancestors().find(|above| above.parent().is_some_and(|it| it.kind() == "module"))?;

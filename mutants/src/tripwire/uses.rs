@@ -2,8 +2,10 @@
 
 use std::collections::HashSet;
 
+use bstr::ByteSlice;
+
 use super::file::MarkedFile;
-use super::{Marks, holds, sites};
+use super::{Marks, sites};
 use crate::auto::syntax::Syntax;
 use crate::{Includes, InnerPath};
 
@@ -71,7 +73,7 @@ fn add_files_that_name(name: &str, files: &mut Vec<MarkedFile>, home: usize, pro
     let (language, folder) = (files[home].language, files[home].marks.folder.clone());
     for other in project.files.iter().filter(|other| language.is_language_of(other.as_str(), &[])) {
         if files.iter().all(|known| known.name != *other)
-            && let Some(text) = project.source.read(other).ok().filter(|text| holds(text, name))
+            && let Some(text) = project.source.read(other).ok().filter(|text| text.contains_str(name))
         {
             files.extend(MarkedFile::new(other, language, &text, Marks { folder: folder.clone(), file: files.len() }));
         }
