@@ -18,7 +18,7 @@ import numpy as np
 import synthetic
 from safetensors.numpy import load_file
 
-WORK = ["linear", "moe", "decode", "batch"]
+WORK = ["linear", "moe", "decode", "batch", "round"]
 PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
 # With more tokens than about this, exllamav3's expert block waits for the host.
 PEER_UNSYNCED_TOKENS = 21
@@ -37,7 +37,7 @@ def checkpoint(work: str, codebook: str, scratch: Path) -> str:
     """The expert block is timed, and logits are compared, on three layers of 216 experts."""
     folder = scratch / ("moe" if work == "moe" else "flash")
     if not folder.exists():
-        synthetic.write(folder, *((3, 216, 0) if work == "moe" else (43, 32, 3)))
+        synthetic.write(folder, *((3, 216, 0, False) if work == "moe" else (43, 32, 3, True)))
     return str(folder / codebook)
 
 
@@ -72,13 +72,17 @@ def arguments_for(work: str, codebook: str, args: argparse.Namespace, scratch: P
     if work != "moe":
         arguments += ["--chunk", args.chunk]
     if work == "decode":
-        arguments += ["--prefills", args.prefills, "--context", *args.context]
+        arguments += ["--prefills", args.prefills]
+    if work in ("decode", "round"):
+        arguments += ["--context", *args.context]
     return arguments
 
 
 def figure(row: dict[str, Any], is_op: bool) -> str:
     if is_op:
         return f"{row['microseconds']:.1f} µs"
+    if row["name"].startswith("round"):
+        return f"{row['microseconds'] / 1000:.2f} ms"
     runs = row.get("runs_tokens_per_second")
     return f"{row['tokens_per_second']:.1f} tok/s" + (f" ({min(runs):.0f} to {max(runs):.0f})" if runs else "")
 

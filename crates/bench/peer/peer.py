@@ -5,6 +5,7 @@ It takes those of `lab bench`'s arguments that compare.py uses. `logits` prints 
 
 import argparse
 import json
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from typing import Any
 import torch
 from exllamav3 import Cache, Config, Generator, GreedySampler, Job, Model, Tokenizer
 from exllamav3.modules.quant import LinearEXL3
-from synthetic import HIDDEN, MARKERS, marker
+from synthetic import BLOCK, HIDDEN, MARKERS, marker
 
 Row = dict[str, Any]
 ROW_COUNTS = (1, 6, 16, 128, 2048)
@@ -89,35 +90,59 @@ def logits(folder: str, prompts: list[list[int]], chunk: int) -> Iterator[Row]:
         yield {"logits": steps[0][0, 0, : config.vocab_size].float().tolist()}
 
 
+def run_jobs(generator: Generator, jobs: list[Job]) -> tuple[float, float]:
+    """The seconds of the median step that serves every job, and of the last job's prefill."""
+    generator.enqueue(jobs)
+    stamps, last = [], {}
+    while generator.num_remaining_jobs():
+        streaming = [result for result in generator.iterate() if result["stage"] == "streaming"]
+        if len(streaming) >= len(jobs):
+            stamps.append(time.perf_counter())
+            last = streaming[-1]
+    return statistics.median(later - earlier for earlier, later in pairwise(stamps)), last.get("time_prefill", 0.0)
+
+
 def generation(folder: str, sequences: int, contexts: list[int], chunk: int, prefills: int) -> Iterator[Row]:
     config, generator = load_generator(folder, sequences, max(contexts), chunk)
 
     def run(context: int, steps: int) -> tuple[float, float]:
-        """The seconds of a prefill of new ids, which no cached page can serve, and of the median decode step."""
-        for _ in range(sequences):
-            prompt = torch.randint(2, config.vocab_size, (1, context))
-            generator.enqueue(Job(prompt, max_new_tokens=steps, sampler=GreedySampler()))
-        stamps, last = [], {}
-        while generator.num_remaining_jobs():
-            streaming = [result for result in generator.iterate() if result["stage"] == "streaming"]
-            if len(streaming) == sequences:
-                stamps.append(time.perf_counter())
-                last = streaming[-1]
-        return last.get("time_prefill", 0.0), statistics.median(later - earlier for earlier, later in pairwise(stamps))
+        # New ids, which no cached page can serve.
+        prompts = torch.randint(2, config.vocab_size, (sequences, 1, context))
+        return run_jobs(generator, [Job(ids, max_new_tokens=steps, sampler=GreedySampler()) for ids in prompts])
 
     run(min(contexts[0], 2 * chunk), 20)
     for context in contexts:
         runs = [run(context, STEPS) for _ in range(prefills)]
         if sequences == 1:
-            seconds = [prefill for prefill, _ in runs]
+            seconds = [prefill for _, prefill in runs]
             median = row(f"prefill, 1 × {context} tokens", context, 1e6 * statistics.median_high(seconds))
             yield {**median, "runs_tokens_per_second": [context / it for it in seconds]}
-        yield row(f"decode, {sequences} × {context} tokens", sequences, 1e6 * runs[-1][1])
+        yield row(f"decode, {sequences} × {context} tokens", sequences, 1e6 * runs[-1][0])
+
+
+def rounds(folder: str, contexts: list[int], chunk: int) -> Iterator[Row]:
+    """The median of rounds that draft a block and check all of it."""
+    os.environ["EXL3_DSPARK_CONF"] = "0"
+    config = Config.from_directory(folder)
+    model, drafter = Model.from_config(config), Model.from_config(config, component="mtp")
+    size = {"max_num_tokens": max(contexts) + 1024, "max_batch_size": 1, "max_history": BLOCK}
+    cache, draft_cache = Cache(model, **size), Cache(drafter, **size)
+    drafter.load("cuda:0")
+    model.load("cuda:0", max_chunk_size=chunk)
+    drafting = {"draft_model": drafter, "draft_cache": draft_cache, "record_draft_stats": True}
+    generator = Generator(model, cache, Tokenizer(config), max_batch_size=1, max_chunk_size=chunk, **drafting)
+    for context in contexts:
+        job = Job(torch.randint(2, config.vocab_size, (1, context)), max_new_tokens=STEPS, sampler=GreedySampler())
+        step, _ = run_jobs(generator, [job])
+        # The last rounds are cut to the token limit.
+        if statistics.median(checked for _, checked, _ in job.draft_stats) != BLOCK:
+            raise RuntimeError(f"most rounds checked fewer than {BLOCK} tokens")
+        yield row(f"round, 1 × {context} tokens", 1 + BLOCK, 1e6 * step)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", choices=["linear", "moe", "decode", "batch", "logits"])
+    parser.add_argument("work", choices=["linear", "moe", "decode", "batch", "round", "logits"])
     parser.add_argument("--codebook", choices=list(MARKERS))
     parser.add_argument("--checkpoint")
     parser.add_argument("--context", type=int, nargs="+")
@@ -130,6 +155,7 @@ def main() -> None:
         "moe": moe(args.checkpoint),
         "decode": generation(args.checkpoint, 1, args.context, args.chunk, args.prefills),
         "batch": generation(args.checkpoint, 8, [1024], args.chunk, 1),
+        "round": rounds(args.checkpoint, args.context, args.chunk),
         "logits": logits(args.checkpoint, args.prompts, args.chunk),
     }
     with torch.inference_mode():

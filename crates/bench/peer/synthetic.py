@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 TINY = Path(__file__).resolve().parents[3] / "fixtures" / "tiny"
 MARKERS = {"mcg": 0xCBAC1FED, "mul1": 0x83DCD12D}
 HIDDEN, VOCABULARY, INTERMEDIATE, RANK, HEADS, GROUPS, TOP_K = 4096, 129280, 2048, 1024, 64, 8, 6
+STAGES, TAPS, BLOCK, MARKOV_RANK, NOISE_TOKEN = 3, 3, 5, 256, 128799
 
 
 def normal(*shape: int, deviation: float = 1.0) -> torch.Tensor:
@@ -84,8 +85,28 @@ class Shards:
         for expert in range(count):
             self.mlp(f"{name}.experts.{expert}", 3)
 
+    def layer(self, name: str, ratio: int, experts: int, is_hashed: bool) -> None:
+        for part in ("attn", "ffn"):
+            self.mixer(f"{name}.hc_{part}", 24, 3)
+            self.norm(f"{name}.{part}_norm", HIDDEN)
+        self.attention(f"{name}.attn", ratio)
+        self.experts(f"{name}.ffn", experts, is_hashed)
+        self.flush(name)
 
-def write(folder: Path, layers: int, experts: int, hash_layers: int) -> None:
+    def drafter(self, experts: int) -> None:
+        last = f"mtp.{STAGES - 1}"
+        self.linear("mtp.0.main_proj", TAPS * HIDDEN, HIDDEN, 5)
+        self.norm("mtp.0.main_norm", HIDDEN)
+        self.mixer(f"{last}.hc_head", 4, 1)
+        self.norm(f"{last}.norm", HIDDEN)
+        self.tensors[f"{last}.markov_head.markov_w1.weight"] = normal(VOCABULARY, MARKOV_RANK).bfloat16()
+        self.tensors[f"{last}.markov_head.markov_w2.weight"] = normal(VOCABULARY, MARKOV_RANK, deviation=1 / 16).half()
+        self.tensors[f"{last}.confidence_head.proj.weight"] = normal(1, HIDDEN + MARKOV_RANK, deviation=1 / 64).half()
+        for stage in range(STAGES):
+            self.layer(f"mtp.{stage}", 0, experts, False)
+
+
+def write(folder: Path, layers: int, experts: int, hash_layers: int, has_drafter: bool) -> None:
     """Makes `folder`/mcg and `folder`/mul1, which share their weights through hard links."""
     ratios = [0, 0, *[4, 128] * layers][:layers]
     shards = Shards(folder / "weights")
@@ -97,12 +118,9 @@ def write(folder: Path, layers: int, experts: int, hash_layers: int) -> None:
     shards.linear("head", HIDDEN, VOCABULARY, 6)
     shards.flush("ends")
     for index, ratio in enumerate(ratios):
-        for part in ("attn", "ffn"):
-            shards.mixer(f"layers.{index}.hc_{part}", 24, 3)
-            shards.norm(f"layers.{index}.{part}_norm", HIDDEN)
-        shards.attention(f"layers.{index}.attn", ratio)
-        shards.experts(f"layers.{index}.ffn", experts, index < hash_layers)
-        shards.flush(f"layer{index}")
+        shards.layer(f"layers.{index}", ratio, experts, index < hash_layers)
+    if has_drafter:
+        shards.drafter(experts)
 
     config = json.loads((TINY / "config.json").read_text())
     del config["quantization_config"]
@@ -110,6 +128,9 @@ def write(folder: Path, layers: int, experts: int, hash_layers: int) -> None:
     config.update(num_attention_heads=HEADS, q_lora_rank=RANK, o_groups=GROUPS, o_lora_rank=RANK)
     config.update(index_n_heads=HEADS, index_topk=512, moe_intermediate_size=INTERMEDIATE, swiglu_limit=10.0)
     config.update(n_routed_experts=experts, num_experts_per_tok=TOP_K, num_hash_layers=hash_layers)
+    if has_drafter:
+        config.update(dspark_block_size=BLOCK, dspark_markov_rank=MARKOV_RANK, dspark_noise_token_id=NOISE_TOKEN)
+        config.update(dspark_target_layer_ids=list(range(layers - TAPS, layers)), compress_ratios=ratios + [0] * STAGES)
     tokenizer = json.loads((TINY / "tokenizer.json").read_text())
     words = tokenizer["model"]["vocab"]
     words.update({f"w{token}x": token for token in range(len(words), VOCABULARY)})
