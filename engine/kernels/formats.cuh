@@ -32,18 +32,20 @@ template <int WORDS> struct Slab {
     }
 };
 
-template <Codebook CODEBOOK> __device__ __forceinline__ u32 codebook_pair(u32 first, u32 second) {
+template <Codebook CODEBOOK, int ROWS>
+__device__ __forceinline__ void look_up(u32 (&pairs)[2], const u32 (&windows)[4]) {
+    u32 four[4];
     if constexpr (CODEBOOK == MUL1) {
-        // 0x6400 + n is the fp16 number 1024 + n.
-        u32 low = __dp4a(first * 0x83DCD12Du, 0x01010101u, 0x6400u);
-        u32 high = __dp4a(second * 0x83DCD12Du, 0x01010101u, 0x6400u);
-        return fma_f16x2(__byte_perm(low, high, 0x5410), 0x1EEE1EEEu, 0xC931C931u);
+        // 0x6400 + n is the fp16 number 1024 + n. Summing the bytes on the tensor cores too made decoding slower.
+#pragma unroll
+        for (int i = 0; i < 4; i++) four[i] = __dp4a(windows[i] * 0x83DCD12Du, 0x01010101u, 0x6400u);
+        fma_in_warp<ROWS>(pairs, four, 0x1EEE1EEEu, 0xC931C931u);
     } else {
         constexpr u32 MULTIPLIER = CODEBOOK == MCG ? 0xCBAC1FEDu : 89226354u;
         constexpr u32 ADDEND = CODEBOOK == MCG ? 0u : 64248484u;
-        u32 a = and_xor<0x8FFF8FFFu, 0x3B603B60u>(first * MULTIPLIER + ADDEND);
-        u32 b = and_xor<0x8FFF8FFFu, 0x3B603B60u>(second * MULTIPLIER + ADDEND);
-        return add_halves(a, b);
+#pragma unroll
+        for (int i = 0; i < 4; i++) four[i] = and_xor<0x8FFF8FFFu, 0x3B603B60u>(windows[i] * MULTIPLIER + ADDEND);
+        add_halves_in_warp<ROWS>(pairs, four);
     }
 }
 
@@ -60,6 +62,7 @@ template <int LENGTH, Codebook CODEBOOK> struct Trellis {
         return (bits >> back) & 0xffffu;
     }
 
+    template <int ROWS>
     static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
         // A strip is WORDS half-words. views[i] is its half-word i with the one before, which for the first is
         // the last of the previous run in the tile's ring.
@@ -73,11 +76,15 @@ template <int LENGTH, Codebook CODEBOOK> struct Trellis {
         u32 before = __shfl_sync(ALL_LANES, views[WORDS - 1], (lane_id() + 28) % 32);
         views[0] = __byte_perm(slab.words[strip * WORDS / 2], before, strip * WORDS % 2 ? 0x5410 : 0x5432);
 #pragma unroll
-        for (int position = 0; position < 32; position += 2) {
-            int first_end = (position + 1) * LENGTH / 16, second_end = (position + 2) * LENGTH / 16;
-            u32 first = window(views[(first_end - 1) / 16], -first_end & 15);
-            u32 second = window(views[(second_end - 1) / 16], -second_end & 15);
-            weights[position / 8 + 4 * (position / 2 % 2)][position / 4 % 2] = codebook_pair<CODEBOOK>(first, second);
+        for (int pair = 0; pair < 8; pair++) {
+            u32 windows[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                const int position = pair % 4 * 8 + i / 2 * 4 + pair / 4 * 2 + i % 2,
+                          end = (position + 1) * LENGTH / 16;
+                windows[i] = window(views[(end - 1) / 16], -end & 15);
+            }
+            look_up<CODEBOOK, ROWS>(weights[pair], windows);
         }
     }
 };
@@ -92,6 +99,7 @@ struct Fp8 {
         return (bytes & 0x80008000u) | (bytes >> 1 & 0x3F803F80u);
     }
 
+    template <int ROWS>
     static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
         u32 scale = __byte_perm(slab.scale, slab.scale, 0x1010);
 #pragma unroll
@@ -109,6 +117,7 @@ struct Half {
     static constexpr int WORDS = 32;
     static constexpr bool HAS_BLOCK_SCALES = false;
 
+    template <int ROWS>
     static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
 #pragma unroll
         for (int pair = 0; pair < 8; pair++) {

@@ -15,6 +15,7 @@ struct Mxfp4 {
         return (nibbles & 0x80008000u) | (nibbles >> 3 & 0x0E000E00u);
     }
 
+    template <int ROWS>
     static __device__ __forceinline__ void decode(const Slab<WORDS>& slab, int strip, u32 (&weights)[8][2]) {
 #pragma unroll
         for (int i = 0; i < 16; i++) {

@@ -23,8 +23,17 @@ struct NormalizeArgs {
     u32 unused;
 };
 
+// A lane's columns from `first` on, asked for all at once. Those past `end` are its first again. A loop that is
+// merely unrolled waits for each load in turn, which costs a decode step 2%.
+template <int BATCH, class T>
+__device__ __forceinline__ void load_batch(float4 (&values)[BATCH], const T* vector, u32 first, u32 end) {
+#pragma unroll
+    for (u32 i = 0; i < BATCH; i++) values[i] = load4(vector + (first + 128 * i < end ? first + 128 * i : first));
+}
+
 // Grid: (rows, vectors / warps).
 template <class T> __global__ void normalize_rotate(const NormalizeArgs args) {
+    constexpr u32 BATCH = 2 * sizeof(T);  // all of a query, or of its low-rank form
     u32 vector = blockIdx.y * warp_count() + warp_id();
     bool is_first = vector < args.first.count;
     const Vectors run = is_first ? args.first : args.second;
@@ -39,29 +48,34 @@ template <class T> __global__ void normalize_rotate(const NormalizeArgs args) {
     f16* output = row_at(run.output, blockIdx.x, run.output_pitch) + vector * run.width;
     u32 position = args.rows[blockIdx.x].position;
     float factor = 1.0f;
+    float4 values[BATCH], weights[BATCH];
     if (run.is_normalized) {
         float squares = 0.0f;
-#pragma unroll 8
-        for (u32 column = 4 * lane_id(); column < run.width; column += 128)
-            squares += sum_of_squares(load4(input + column));
+#pragma unroll 1
+        for (u32 first = 4 * lane_id(); first < run.width; first += 128 * BATCH) {
+            load_batch(values, input, first, run.width);
+#pragma unroll
+            for (u32 i = 0; i < BATCH; i++) squares += first + 128 * i < run.width ? sum_of_squares(values[i]) : 0.0f;
+        }
         factor = rsqrtf(warp_sum(squares) / float(run.width) + args.epsilon);
     }
-    // Loads come in fours, ahead of the stores that might alias them.
-    for (u32 batch = 4 * lane_id(); batch < run.width; batch += 512) {
-        float4 values[4];
+    const u32 unrotated = run.is_rotated ? run.width - ROPE_WIDTH : run.width;
+#pragma unroll 1
+    for (u32 first = 4 * lane_id(); first < unrotated; first += 128 * BATCH) {
+        load_batch(values, input, first, unrotated);
+        if (run.weight) {
+            load_batch(weights, run.weight, first, unrotated);
 #pragma unroll
-        for (u32 i = 0; i < 4; i++) {
-            u32 column = batch + 128 * i;
-            if (column < run.width)
-                values[i] =
-                    mul(scaled(load4(input + column), factor), run.weight ? load4(run.weight + column) : splat(1.0f));
+            for (u32 i = 0; i < BATCH; i++) values[i] = mul(values[i], weights[i]);
         }
 #pragma unroll
-        for (u32 i = 0; i < 4; i++) {
-            u32 column = batch + 128 * i;
-            if (column < run.width)
-                store4(output + column,
-                       run.is_rotated ? rotate(values[i], column, run.width, args.frequencies, position) : values[i]);
-        }
+        for (u32 i = 0; i < BATCH; i++)
+            if (first + 128 * i < unrotated) store4(output + first + 128 * i, scaled(values[i], factor));
     }
+
+    // This lane's next column, since no other may write what it has read.
+    const u32 column = unrotated + (4 * lane_id() - unrotated) % 128;
+    if (column >= run.width) return;
+    const float4 last = mul(load4(input + column), run.weight ? load4(run.weight + column) : splat(1.0f));
+    store4(output + column, rotate(scaled(last, factor), column, run.width, args.frequencies, position));
 }

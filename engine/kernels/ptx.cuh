@@ -97,8 +97,7 @@ __device__ __forceinline__ u32 fma_f16x2(u32 a, u32 b, u32 c) {
 // ---- Bits and approximations.
 
 // (value & MASK) ^ FLIP in one instruction; the compiler spends two on a pair of constants.
-template <u32 MASK, u32 FLIP>
-__device__ __forceinline__ u32 and_xor(u32 value) {
+template <u32 MASK, u32 FLIP> __device__ __forceinline__ u32 and_xor(u32 value) {
 #ifdef __CUDA_ARCH__
     u32 result;
     asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(result) : "r"(value), "n"(MASK), "n"(FLIP));
@@ -145,6 +144,42 @@ __device__ __forceinline__ void mma_f16(float (&c)[4], const u32 (&a)[4], u32 b0
 #endif
 }
 
+// ---- The last step of a codebook, for four weights in each lane of a whole warp. On sm_90, where decoding binds, the
+// tensor cores take it over from the adder. They round once, to nearest even, if the exact result has at most 24 bits.
+// Other cards wait for memory instead, and their rounding has not been measured.
+
+#if __CUDA_ARCH__ == 900
+// With more rows to multiply, the tensor cores have work enough.
+constexpr int FEW_ROWS = 16;
+
+// (low half + high half) · scale + addend, for each of four. The second operand picks out each lane's own.
+__device__ __forceinline__ void scale_sums_of_halves(u32 (&pairs)[2], const u32 (&four)[4], u32 scales, u32 addends) {
+    const u32 column = threadIdx.x % 32 / 4, own = threadIdx.x % 4 * 2;
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {%0,%1}, {%2,%3,%4,%5}, {%6,%7}, {%8,%8};"
+                 : "=r"(pairs[0]), "=r"(pairs[1])
+                 : "r"(four[0]), "r"(four[2]), "r"(four[1]), "r"(four[3]), "r"(column == own ? scales : 0),
+                   "r"(column == own + 1 ? scales : 0), "r"(addends));
+}
+#endif
+
+// The sum of each one's halves.
+template <int ROWS> __device__ __forceinline__ void add_halves_in_warp(u32 (&pairs)[2], const u32 (&four)[4]) {
+#if __CUDA_ARCH__ == 900
+    if (ROWS <= FEW_ROWS) return scale_sums_of_halves(pairs, four, 0x3c003c00u, 0);
+#endif
+    pairs[0] = add_halves(four[0], four[1]), pairs[1] = add_halves(four[2], four[3]);
+}
+
+// Each one's low half, scaled and added to. Its high half must be zero.
+template <int ROWS>
+__device__ __forceinline__ void fma_in_warp(u32 (&pairs)[2], const u32 (&four)[4], u32 scales, u32 addends) {
+#if __CUDA_ARCH__ == 900
+    if (ROWS <= FEW_ROWS) return scale_sums_of_halves(pairs, four, scales, addends);
+#endif
+    pairs[0] = fma_f16x2(__byte_perm(four[0], four[1], 0x5410), scales, addends);
+    pairs[1] = fma_f16x2(__byte_perm(four[2], four[3], 0x5410), scales, addends);
+}
+
 #ifdef __CUDA_ARCH__
 __device__ __forceinline__ u32 shared_address(const void* pointer) { return (u32)__cvta_generic_to_shared(pointer); }
 #endif
@@ -185,23 +220,26 @@ template <int ROWS> __device__ __forceinline__ void fence_for_warpgroup_mma() {
 }
 
 #if __CUDA_ARCH__ == 900 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
-template <int ROWS, int EIGHTS>
-__device__ __forceinline__ void warpgroup_mma(float (&c)[EIGHTS][2][4], const u32 (&a)[2][8][2], const f16* b) {
+// Starts sums(e) += columns 8p to 8p + 15 of a . rows 8e to 8e + 7 of b, for eight e from `first` on.
+template <class Sums>
+__device__ __forceinline__ void start_warpgroup_mma(Sums sums, int first, const u32 (&a)[8][2], int p, const f16* b) {
     // The address and the distance between eights of rows, both in units of 16 bytes, and the 128-byte swizzle.
     const u64 descriptor = shared_address(b) / 16 | 64ull << 32 | 1ull << 62;
+#define SUMS(e) "+f"(sums(first + e)[0]), "+f"(sums(first + e)[1]), "+f"(sums(first + e)[2]), "+f"(sums(first + e)[3])
+    asm volatile(
+        "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
+        "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
+        : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5), SUMS(6), SUMS(7)
+        : "r"(a[p][0]), "r"(a[p][1]), "r"(a[p + 1][0]), "r"(a[p + 1][1]), "l"(descriptor + 64 * first + p));
+#undef SUMS
+}
+
+template <int ROWS, int EIGHTS>
+__device__ __forceinline__ void warpgroup_mma(float (&c)[EIGHTS][2][4], const u32 (&a)[2][8][2], const f16* b) {
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
-    for (int i = 0; i < ROWS / 8; i++) {
-        const int s = i % 2, p = i / 2 % 4 * 2, first = i / 8 * 8;
-#define SUMS(e) "+f"(c[first + e][s][0]), "+f"(c[first + e][s][1]), "+f"(c[first + e][s][2]), "+f"(c[first + e][s][3])
-        asm volatile(
-            "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,"
-            "%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31}, {%32,%33,%34,%35}, %36, 1, 1, 1, 0;"
-            : SUMS(0), SUMS(1), SUMS(2), SUMS(3), SUMS(4), SUMS(5), SUMS(6), SUMS(7)
-            : "r"(a[s][p][0]), "r"(a[s][p][1]), "r"(a[s][p + 1][0]), "r"(a[s][p + 1][1]),
-              "l"(descriptor + 64 * first + p));
-#undef SUMS
-    }
+    for (int i = 0; i < ROWS / 8; i++)
+        start_warpgroup_mma([&](int e) { return c[e][i % 2]; }, i / 8 * 8, a[i % 2], i / 2 % 4 * 2, b);
     asm volatile("wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 #endif
@@ -214,6 +252,44 @@ __device__ __forceinline__ bool try_warpgroup_mma(float (&c)[EIGHTS][2][4], cons
 #if __CUDA_ARCH__ == 900 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
     if constexpr (EIGHTS >= 8) {
         needs_only_64_rows ? warpgroup_mma<64>(c, a, b) : warpgroup_mma<8 * EIGHTS>(c, a, b);
+        return true;
+    }
+#endif
+    return false;
+}
+
+// Calls use(s, e, products) with a[s] (16 × 128) . rows 8e to 8e + 7 of b, if the card and the tile allow it. Both come
+// in halves of 64 columns, laid out as above. One strip is multiplied while the one before is used.
+template <int EIGHTS, int STRIPS, class Use>
+__device__ __forceinline__ bool try_warpgroup_products(const u32 (&a)[STRIPS][2][8][2], const f16* const (&b)[2],
+                                                       Use use) {
+#if __CUDA_ARCH__ == 900 && defined(__CUDA_ARCH_FEAT_SM90_ALL)
+    if constexpr (EIGHTS == 8) {
+        float products[STRIPS][EIGHTS][4] = {};
+        const auto start = [&](int s) {
+            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+#pragma unroll
+            for (int i = 0; i < 8; i++)
+                start_warpgroup_mma([&](int e) { return products[s][e]; }, 0, a[s][i / 4], i % 4 * 2, b[i / 4]);
+            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+        };
+        start(0);
+#pragma unroll
+        for (int s = 0; s < STRIPS; s++) {
+            if (s + 1 < STRIPS) {
+                start(s + 1);
+                asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
+            } else {
+                asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+            }
+#pragma unroll
+            for (int e = 0; e < EIGHTS; e++) {
+                float (&four)[4] = products[s][e];
+                // Keeps the compiler from reading them before the wait.
+                asm volatile("" : "+f"(four[0]), "+f"(four[1]), "+f"(four[2]), "+f"(four[3]));
+                use(s, e, four);
+            }
+        }
         return true;
     }
 #endif
@@ -240,8 +316,7 @@ __device__ __forceinline__ void commit_copies() {
 }
 
 // Waits for all of this thread's groups but the latest PENDING.
-template <int PENDING>
-__device__ __forceinline__ void wait_copies() {
+template <int PENDING> __device__ __forceinline__ void wait_copies() {
 #ifdef __CUDA_ARCH__
     asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
 #else
@@ -350,8 +425,7 @@ __device__ __forceinline__ void release_next_kernel() {
 }
 
 // The launch's `shared_bytes`, aligned as wgmma needs.
-template <class T>
-__device__ __forceinline__ T* dynamic_shared() {
+template <class T> __device__ __forceinline__ T* dynamic_shared() {
 #ifdef __CUDA_ARCH__
     extern __shared__ __align__(__CUDA_ARCH__ == 900 ? 1024 : 16) u8 dynamic_shared_bytes[];
     return reinterpret_cast<T*>(dynamic_shared_bytes);

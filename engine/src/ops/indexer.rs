@@ -145,10 +145,11 @@ impl Indexer {
         weights: View<f32>,
         keys: KvCache,
     ) -> Result<Scores> {
-        let tiles = keys.entries_at(step.horizon).div_ceil(SCORE_TILE);
+        let stages = keys.entries_at(step.horizon).div_ceil(STAGE_TILES * SCORE_TILE);
+        let tiles = stages * STAGE_TILES;
         let (values, peaks) = (context.scratch(step.count, tiles * SCORE_TILE)?, context.scratch(step.count, tiles)?);
         let blocks = step.count.div_ceil(block as usize);
-        let shares = quickest_shares(blocks, tiles.div_ceil(STAGE_TILES), context.tuning.multiprocessors);
+        let shares = quickest_shares(blocks, stages, context.tuning.multiprocessors);
         let args = ScoreArgs {
             keys,
             rows: step.rows,
@@ -192,7 +193,7 @@ impl Indexer {
             alarm_pitch: alarms.pitch as u32,
         };
         let most_keys = tiles.max(tiles.min(self.top_k) * SCORE_TILE);
-        let threads = most_keys.div_ceil(4).next_multiple_of(32).min(1024);
+        let threads = (most_keys / STAGE_TILES).next_multiple_of(32).min(1024);
         context.launch(&top_k_kernel(), Shape::new(step.count, 1, threads).with_shared(4 * self.top_k), &args)
     }
 }

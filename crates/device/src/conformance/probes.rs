@@ -76,6 +76,10 @@ fn per_half(a: Words, operation: fn(f64, f64, f64) -> f64) -> [u32; 1] {
 fn half_precision() -> Vec<Probe> {
     let (narrowing, widening) = ((Input::Floats, Rule::Halves), (Input::Halves, Rule::Floats));
     let unpack = "float2 v = unpack_f16x2(a[0]); r[0] = bits(v.x), r[1] = bits(v.y);";
+    let of_codebook = "u32 v[4], two[2]; for (int i = 0; i < 4; ++i) v[i] = and_xor<0x8fff8fff, 0x3b603b60>(a[i]); \
+                       add_halves_in_warp<8>(two, v); r[0] = two[0], r[1] = two[1];";
+    let of_byte_sums = "u32 v[4], two[2]; for (int i = 0; i < 4; ++i) v[i] = 0x6400 + a[i] % 1021; \
+                        fma_in_warp<8>(two, v, 0x1eee1eee, 0xc931c931); r[0] = two[0], r[1] = two[1];";
     vec![
         scalar("to_f16", narrowing, "r[0] = to_f16(f[0]).bits;", |a| [to_f16(float(a[0])).into()]),
         scalar("to_f32", widening, "r[0] = bits(to_f32(f16{(u16)a[0]}));", |a| [(wide(a[0])[0] as f32).to_bits()]),
@@ -87,6 +91,22 @@ fn half_precision() -> Vec<Probe> {
             let ([a_low, a_high], [b_low, b_high]) = (halves(a[0]), halves(a[1]));
             (a[0], a[1]) = (pair(a_low, b_low), pair(a_high, b_high));
             per_half(a, |low, high, _| low + high)
+        }),
+        scalar("add_halves_in_warp", HALVES, of_codebook, |a| {
+            let four = from_fn::<_, 4, _>(|i| halves(a[i] & 0x8fff_8fff ^ 0x3b60_3b60));
+            [0, 2].map(|i| {
+                let mut a = a;
+                (a[0], a[1]) = (pair(four[i][0], four[i + 1][0]), pair(four[i][1], four[i + 1][1]));
+                per_half(a, |low, high, _| low + high)[0]
+            })
+        }),
+        scalar("fma_in_warp", HALVES, of_byte_sums, |a| {
+            let four = from_fn::<_, 4, _>(|i| 0x6400 + (a[i] % 1021) as u16);
+            [0, 2].map(|i| {
+                let mut a = a;
+                (a[0], a[1], a[2]) = (pair(four[i], four[i + 1]), 0x1eee_1eee, 0xc931_c931);
+                per_half(a, |a, b, c| a * b + c)[0]
+            })
         }),
         scalar("mul_f16x2", HALVES, "r[0] = mul_f16x2(a[0], a[1]);", |a| per_half(a, |a, b, _| a * b)),
         scalar("fma_f16x2", HALVES, "r[0] = fma_f16x2(a[0], a[1], a[2]);", |a| per_half(a, |a, b, c| a * b + c)),

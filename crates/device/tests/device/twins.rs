@@ -17,7 +17,7 @@ fn a_twin_that_rounds_twice_is_red() {
     files.insert("ptx.cuh".into(), header);
     let report = conformance(&Source::new(files), Target::Cpu).unwrap();
     let red: Vec<_> = report.comparisons.iter().filter(|comparison| comparison.failure.is_some()).collect();
-    assert!(!red.is_empty() && red.iter().all(|comparison| comparison.name.starts_with("fma_f16x2")), "{report}");
+    assert!(!red.is_empty() && red.iter().all(|comparison| comparison.name.starts_with("fma_")), "{report}");
 }
 
 #[test]
