@@ -23,7 +23,8 @@ PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
 # With more tokens than about this, exllamav3's expert block waits for the host.
 PEER_UNSYNCED_TOKENS = 21
 PROMPT_LENGTHS = (1, 2, 3, 5, 8, 13, 21)
-# Rounding gives about 2e-3, and another model gives 1.4. A near tie in a router may part the two on a few prompts.
+# Rounding gives 2e-3, or 1e-2 with exllamav3's int8 activations, and another model gives 1.4.
+# A near tie in a router may part the two on a few prompts.
 MOST_MEDIAN_LOGIT_ERROR = 2e-2
 
 
