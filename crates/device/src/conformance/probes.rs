@@ -64,13 +64,18 @@ fn wide(pair: u32) -> [f64; 2] {
 }
 
 /// Rounds to the spacing of halves first, since `f16::from_f64` may round twice.
-fn per_half(a: Words, operation: fn(f64, f64, f64) -> f64) -> [u32; 1] {
+fn per_half<const N: usize>(a: [u32; N], operation: fn(f64, f64, f64) -> f64) -> [u32; 1] {
     let [lo, hi] = from_fn(|i| {
         let exact = operation(wide(a[0])[i], wide(a[1])[i], wide(a[2])[i]);
         let spacing = 2f64.powi(((exact.to_bits() >> 52 & 0x7ff) as i32 - 1023).clamp(-14, 16) - 10);
         to_f16(((exact / spacing).round_ties_even() * spacing) as f32)
     });
     [pair(lo, hi)]
+}
+
+fn add_halves(a: u32, b: u32) -> [u32; 1] {
+    let ([a_low, a_high], [b_low, b_high]) = (halves(a), halves(b));
+    per_half([pair(a_low, b_low), pair(a_high, b_high), 0], |low, high, _| low + high)
 }
 
 fn half_precision() -> Vec<Probe> {
@@ -87,26 +92,14 @@ fn half_precision() -> Vec<Probe> {
             [pair(to_f16(float(a[0])), to_f16(float(a[1])))]
         }),
         scalar("unpack_f16x2", widening, unpack, |a| wide(a[0]).map(|value| (value as f32).to_bits())),
-        scalar("add_halves", HALVES, "r[0] = add_halves(a[0], a[1]);", |mut a| {
-            let ([a_low, a_high], [b_low, b_high]) = (halves(a[0]), halves(a[1]));
-            (a[0], a[1]) = (pair(a_low, b_low), pair(a_high, b_high));
-            per_half(a, |low, high, _| low + high)
-        }),
+        scalar("add_halves", HALVES, "r[0] = add_halves(a[0], a[1]);", |a| add_halves(a[0], a[1])),
         scalar("add_halves_in_warp", HALVES, of_codebook, |a| {
-            let four = from_fn::<_, 4, _>(|i| halves(a[i] & 0x8fff_8fff ^ 0x3b60_3b60));
-            [0, 2].map(|i| {
-                let mut a = a;
-                (a[0], a[1]) = (pair(four[i][0], four[i + 1][0]), pair(four[i][1], four[i + 1][1]));
-                per_half(a, |low, high, _| low + high)[0]
-            })
+            let v = a.map(|word| word & 0x8fff_8fff ^ 0x3b60_3b60);
+            [0, 2].map(|i| add_halves(v[i], v[i + 1])[0])
         }),
         scalar("fma_in_warp", HALVES, of_byte_sums, |a| {
-            let four = from_fn::<_, 4, _>(|i| 0x6400 + (a[i] % 1021) as u16);
-            [0, 2].map(|i| {
-                let mut a = a;
-                (a[0], a[1], a[2]) = (pair(four[i], four[i + 1]), 0x1eee_1eee, 0xc931_c931);
-                per_half(a, |a, b, c| a * b + c)[0]
-            })
+            let v = a.map(|word| 0x6400 + (word % 1021) as u16);
+            [0, 2].map(|i| per_half([pair(v[i], v[i + 1]), 0x1eee_1eee, 0xc931_c931], |a, b, c| a * b + c)[0])
         }),
         scalar("mul_f16x2", HALVES, "r[0] = mul_f16x2(a[0], a[1]);", |a| per_half(a, |a, b, _| a * b)),
         scalar("fma_f16x2", HALVES, "r[0] = fma_f16x2(a[0], a[1], a[2]);", |a| per_half(a, |a, b, c| a * b + c)),

@@ -17,7 +17,8 @@ fn a_twin_that_rounds_twice_is_red() {
     files.insert("ptx.cuh".into(), header);
     let report = conformance(&Source::new(files), Target::Cpu).unwrap();
     let red: Vec<_> = report.comparisons.iter().filter(|comparison| comparison.failure.is_some()).collect();
-    assert!(!red.is_empty() && red.iter().all(|comparison| comparison.name.starts_with("fma_")), "{report}");
+    let uses_the_twin = |name: &str| name.starts_with("fma_f16x2") || name == "fma_in_warp";
+    assert!(!red.is_empty() && red.iter().all(|comparison| uses_the_twin(&comparison.name)), "{report}");
 }
 
 #[test]
