@@ -24,7 +24,7 @@ struct NormalizeArgs {
 };
 
 // A lane's columns from `first` on, asked for all at once. Those past `end` are its first again. A loop that is
-// merely unrolled waits for each load in turn, which costs a decode step 2%.
+// merely unrolled waits for each load in turn.
 template <int BATCH, class T>
 __device__ __forceinline__ void load_batch(float4 (&values)[BATCH], const T* vector, u32 first, u32 end) {
 #pragma unroll
