@@ -85,7 +85,8 @@ pub fn serve(request: &Request, send: &mut dyn FnMut(Message)) -> Result<()> {
         oracle_cache: request.oracle_cache.clone(),
         save_red: request.save_red.clone(),
     };
-    let examiner = Examiner::open(gate, target(request.device)?, Source::from_dir(&request.kernels)?, setup)?;
+    let mut examiner = Examiner::open(gate, target(request.device)?, Source::from_dir(&request.kernels)?, setup)?;
+    examiner.put_first(&request.try_first);
     send(Message::Device(recorded(examiner.device().info())));
     if let Some(variant) = request.variant {
         examiner.device().set_variant(variant.into())?;

@@ -59,6 +59,8 @@ pub struct Mutant {
     pub hazard: Option<Hazard>,
     /// Its fault is code that nothing launches, so no launched kernel can prove that it was built.
     pub unlaunched: bool,
+    /// The cases of built-in gates that are expected to catch it, which spares compiling for the cases before.
+    pub try_first: Vec<String>,
 }
 
 /// Why a mutant does not apply to the source.
@@ -92,6 +94,7 @@ impl Mutant {
             only_on: None,
             hazard: None,
             unlaunched: false,
+            try_first: Vec::new(),
         }
     }
 

@@ -61,6 +61,15 @@ impl Cells {
         self.words.as_mut_slice()
     }
 
+    /// The cells of a range of whole words that all have the same past, as nearly every access finds them.
+    #[inline(always)]
+    pub fn alike_words(&mut self, offset: usize, bytes: usize) -> Option<&mut [Cell]> {
+        let words = &mut self.words.as_mut_slice()[offset / 4..(offset + bytes) / 4];
+        let (first, rest) = words.split_first()?;
+        ((offset | bytes).is_multiple_of(4) && first.write != SPLIT && rest.iter().all(|it| it == first))
+            .then_some(words)
+    }
+
     /// Visits the cells of a range in order, with the number of bytes that each stands for.
     #[inline(always)]
     pub fn visit<E>(

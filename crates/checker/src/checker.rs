@@ -1,7 +1,7 @@
 //! Follows launches, blocks and threads, and holds each access to the rules.
 
 use crate::access::{Access, action, explain};
-use crate::cells::{Cell, ShadowTooLarge};
+use crate::cells::ShadowTooLarge;
 use crate::history::History;
 use crate::shadow::{Shadow, Space};
 use crate::{Finding, Kind, Verdict, WARP};
@@ -232,6 +232,10 @@ impl Checker {
                 return Err(Finding::new(Kind::Fault, what));
             }
         }
+        // No write can race with a read of weights.
+        if region.space == Space::Constant && region.wholly_written {
+            return Ok(());
+        }
         let access = Access {
             history: &self.history,
             thread,
@@ -250,17 +254,8 @@ impl Checker {
                 _ => 0..u64::MAX,
             },
         };
-        // Neighbouring cells nearly always have the same past, and so the same future.
-        let mut last: Option<(Cell, Cell)> = None;
-        let outcome = region.visit(address, bytes, |cell, _| {
-            let after = match last {
-                Some((before, after)) if before == *cell => after,
-                _ if WRITES => access.write(*cell)?,
-                _ => access.read(*cell)?,
-            };
-            last = Some((std::mem::replace(cell, after), after));
-            Ok(())
-        });
+        let outcome =
+            region.advance(address, bytes, |cell| if WRITES { access.write(cell) } else { access.read(cell) });
         outcome.map_err(|conflict| explain(&self.history, conflict, &action(note, bytes, &region.describe(address))))
     }
 

@@ -23,22 +23,27 @@ impl Stamp {
     /// An asynchronous copy that has not been waited for.
     pub const IN_FLIGHT: u64 = 1 << 13;
 
+    #[inline]
     pub fn time(self) -> u64 {
         self.0 >> 16
     }
 
+    #[inline]
     pub fn thread(self) -> usize {
         self.0 as usize % 1024
     }
 
+    #[inline]
     pub fn warp(self) -> usize {
         self.thread() / WARP
     }
 
+    #[inline]
     pub fn has(self, flags: u64) -> bool {
         self.0 & flags != 0
     }
 
+    #[inline]
     pub fn with(self, flags: u64) -> Self {
         Self(self.0 | flags)
     }
@@ -97,6 +102,7 @@ impl History {
         self.now
     }
 
+    #[inline]
     pub fn stamp(&self, thread: usize) -> Stamp {
         Stamp(self.now << 16 | thread as u64)
     }

@@ -36,19 +36,33 @@ impl Region {
         offset < self.len && bytes <= self.len - offset
     }
 
-    /// Visits the cells of a range in order, with the number of bytes that each stands for.
+    /// Replaces each cell of a range with what follows it, up to the first that nothing may follow.
     #[inline(always)]
-    pub fn visit<E>(
+    pub fn advance<E>(
         &mut self,
         address: usize,
         bytes: usize,
-        visit: impl FnMut(&mut Cell, usize) -> Result<(), E>,
+        next: impl Fn(Cell) -> Result<Cell, E>,
     ) -> Result<(), E> {
-        self.cells.visit(address - self.start, bytes, visit)
+        let offset = address - self.start;
+        match self.cells.alike_words(offset, bytes) {
+            Some(words) => next(words[0]).map(|after| words.fill(after)),
+            None => self.advance_each(offset, bytes, &next),
+        }
+    }
+
+    #[cold]
+    fn advance_each<E>(
+        &mut self,
+        offset: usize,
+        bytes: usize,
+        next: &dyn Fn(Cell) -> Result<Cell, E>,
+    ) -> Result<(), E> {
+        self.cells.visit(offset, bytes, |cell, _| next(*cell).map(|after| *cell = after))
     }
 
     pub fn update(&mut self, address: usize, bytes: usize, mut update: impl FnMut(&mut Cell, usize)) {
-        let Ok(()) = self.visit::<std::convert::Infallible>(address, bytes, |cell, bytes| {
+        let Ok(()) = self.cells.visit::<std::convert::Infallible>(address - self.start, bytes, |cell, bytes| {
             update(cell, bytes);
             Ok(())
         });

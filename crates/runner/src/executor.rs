@@ -86,6 +86,8 @@ pub(crate) struct Job<'a> {
     pub switch: Option<u16>,
     /// `None` is the whole gate, in its own order.
     pub cases: Option<Vec<String>>,
+    /// Cases of a built-in gate to run ahead of the others.
+    pub try_first: &'a [String],
     /// The processor time after which a case is taken to hang.
     pub processor_seconds: Option<f64>,
     /// It gets a GPU to itself.
@@ -104,6 +106,7 @@ impl<'a> Job<'a> {
             source,
             switch: None,
             cases: None,
+            try_first: &[],
             processor_seconds: None,
             may_fault: false,
             is_screened: false,

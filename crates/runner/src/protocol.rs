@@ -26,6 +26,8 @@ pub struct Request {
     pub full_size: bool,
     /// The cases to run, in this order. `None` is all of them, in the gate's order.
     pub cases: Option<Vec<String>>,
+    /// Cases to move to the front of the gate's order, where the gate has them.
+    pub try_first: Vec<String>,
     pub stop_at_red: bool,
     /// For kernel source that holds many variants: the one to run. Variant 0 reports [`Message::Reached`].
     pub variant: Option<u16>,

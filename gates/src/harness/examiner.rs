@@ -49,6 +49,11 @@ impl Examiner {
         &self.device
     }
 
+    /// Moves those of its cases that are named ahead of the others.
+    pub fn put_first(&mut self, names: &[String]) {
+        self.cases.sort_by_key(|case| !names.contains(&case.name));
+    }
+
     /// Runs the named cases, or else all of them and then the check of the gate's launches.
     pub fn run(&self, names: Option<&[String]>, stop_at_red: bool, report: &mut dyn FnMut(Report)) -> Result<()> {
         let names = names.filter(|names| !names.iter().any(|name| name == LAUNCHES));

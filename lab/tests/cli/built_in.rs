@@ -30,3 +30,14 @@ fn moe_fused_is_green_and_catches_a_doubled_intermediate_far_above_rounding() {
 fn full_size_cases_are_refused_without_a_gpu() {
     Sandbox::with(&[]).lab("gate router --full-size").is(1, "--full-size needs a GPU");
 }
+
+#[test]
+fn every_case_that_a_mutant_tries_first_is_one_of_its_gates() {
+    let catalogue = exl3_mutants::catalogue().unwrap();
+    for mutant in &catalogue.mutants {
+        let gates = catalogue.gates.iter().filter(|gate| gate.mutants.contains(&mutant.name));
+        let cases = gates.flat_map(|gate| (exl3_gates::gate(&gate.name).unwrap().cases)(&Default::default()).unwrap());
+        let names = Vec::from_iter(cases.map(|case| case.name));
+        assert!(mutant.try_first.iter().all(|name| names.contains(name)), "{}", mutant.name);
+    }
+}

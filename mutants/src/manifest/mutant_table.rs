@@ -29,8 +29,8 @@ pub(super) fn mutant(name: &str, table: MutantTable, read: ReadFile<'_>) -> Resu
     if table.harmless && hazard.is_some() {
         return Err("a harmless rewrite neither faults nor hangs".to_owned());
     }
-    let MutantTable { about, class, harmless, only_on, unlaunched, .. } = table;
-    Ok(Mutant { about, class, harmless, only_on, hazard, unlaunched, ..mutant })
+    let MutantTable { about, class, harmless, only_on, unlaunched, try_first, .. } = table;
+    Ok(Mutant { about, class, harmless, only_on, hazard, unlaunched, try_first, ..mutant })
 }
 
 /// An edit takes the `file`, `within` and `count` that it lacks from its mutant.

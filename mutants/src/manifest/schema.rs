@@ -89,6 +89,8 @@ pub(super) struct MutantTable {
     pub hangs: bool,
     #[serde(default)]
     pub unlaunched: bool,
+    #[serde(default)]
+    pub try_first: Vec<String>,
 }
 
 #[derive(Deserialize)]

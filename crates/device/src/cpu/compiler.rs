@@ -24,6 +24,9 @@ const CHECK_FLAGS: &str = "-DCPU_CHECKS=1 -g1 -fno-sanitize-recover=all -fno-del
 /// memory that the source reads only under a condition.
 const GCC_CHECK_FLAGS: &str =
     "-fsanitize=bounds-strict,object-size -fno-tree-loop-im --param=tsan-instrument-func-entry-exit=0";
+/// These passes are a quarter of the time to compile, and gain little in code that stops at every access.
+const GCC_SKIPPED_PASSES: &str = "-fno-tree-pta -fno-tree-dominator-opts -fno-tree-ch -fno-ivopts -fno-move-loop-invariants \
+    -fno-if-conversion -fno-if-conversion2 -fno-dse -fno-forward-propagate -fno-cprop-registers -fno-shrink-wrap";
 const CLANG_CHECK_FLAGS: &str = "-fsanitize=array-bounds -fno-sanitize-thread-func-entry-exit \
     -mllvm -tsan-instrument-read-before-write -Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset";
 /// Keeps the compiler from registers and branch targets that the fiber switch knows nothing of.
@@ -77,7 +80,7 @@ impl Compiler {
     fn flags(&self, checks: bool) -> String {
         let mode = match (checks, self.version.contains("clang")) {
             (false, _) => "-DCPU_CHECKS=0".to_owned(),
-            (true, false) => format!("{CHECK_FLAGS} {GCC_CHECK_FLAGS}"),
+            (true, false) => format!("{CHECK_FLAGS} {GCC_CHECK_FLAGS} {GCC_SKIPPED_PASSES}"),
             (true, true) => format!("{CHECK_FLAGS} {CLANG_CHECK_FLAGS}"),
         };
         let vector = if exl3_checker::mma::has_avx2() { "-mavx2 -mfma -mf16c" } else { "" };

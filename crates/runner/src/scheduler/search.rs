@@ -172,6 +172,7 @@ impl<'s, 'a> Search<'s, 'a> {
         let job = Job {
             switch,
             cases: batch.names(),
+            try_first: &mutant.try_first,
             processor_seconds: batch.processor_seconds(),
             may_fault: mutant.hazard.is_some() || mutant.operator.is_some(),
             is_screened: mutant.operator.is_some(),

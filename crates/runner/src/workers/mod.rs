@@ -73,6 +73,7 @@ impl<'a> Workers<'a> {
             checkpoint: self.options.checkpoint.clone(),
             full_size: self.options.full_size && self.on_gpu(),
             cases: None,
+            try_first: Vec::new(),
             stop_at_red: false,
             variant: None,
             processor_seconds: None,
@@ -190,6 +191,7 @@ impl Executor for Workers<'_> {
         limits.time = limits.time.max(Duration::from_secs_f64(20.0 * processor_seconds.unwrap_or_default()));
         let request = Request {
             cases: job.cases.clone(),
+            try_first: job.try_first.to_vec(),
             stop_at_red: true,
             variant: job.switch,
             processor_seconds,
