@@ -24,6 +24,14 @@ struct Matrix {
     u32 unused;
 };
 
+// A panel of one of the linear layers that share a launch.
+struct Panel {
+    Matrix matrix;
+    u32 index;  // within its layer
+    u32 layer;
+    u32 input_offset, output_offset;
+};
+
 // Several rows go through each round together, so that one's shuffles hide the wait for another's.
 template <int ROWS> __device__ __forceinline__ void hadamard(float4 (&rows)[ROWS]) {
 #pragma unroll

@@ -1,5 +1,6 @@
 //! What every operation runs with: the device, scratch memory, tuning, and the observer.
 
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
@@ -17,6 +18,13 @@ pub(crate) const ARRIVAL_COUNTERS: usize = 4096;
 /// With this, V4-Flash's attention takes no more memory than its experts do, even for 512 rows.
 pub(crate) const SCORE_BYTES: usize = 48 << 20;
 
+/// From here on, expanding a layer's weights once costs less than decoding them for every tile of rows.
+const EXPANDING_ROWS: usize = 512;
+/// The cards whose fastest tensor instructions only cuBLASLt reaches well. On the others it has the same as our GEMM.
+const EXPANDING_ARCHES: Range<u32> = 90..120;
+/// All of V4-Flash's layers fit but the head.
+const EXPANDED_BYTES: usize = 128 << 20;
+
 /// How work is cut up. No choice here changes a result by more than rounding.
 #[derive(Clone, Copy, Debug)]
 pub struct Tuning {
@@ -26,11 +34,22 @@ pub struct Tuning {
     pub fused_rows: usize,
     /// The indexer takes as many rows at a time as have their scores fit in this.
     pub score_bytes: usize,
+    /// A linear layer with this many rows or more has its weights expanded for a library's GEMM.
+    pub expanding_rows: usize,
+    /// It takes as many outputs at a time as have their weights fit in this.
+    pub expanded_bytes: usize,
 }
 
 impl Tuning {
     pub fn for_device(device: &Device) -> Self {
-        Self { multiprocessors: device.info().multiprocessors, fused_rows: 128, score_bytes: SCORE_BYTES }
+        let expands = device.info().arch.is_some_and(|arch| EXPANDING_ARCHES.contains(&arch)) && device.has_cublaslt();
+        Self {
+            multiprocessors: device.info().multiprocessors,
+            fused_rows: 128,
+            score_bytes: SCORE_BYTES,
+            expanding_rows: if expands { EXPANDING_ROWS } else { usize::MAX },
+            expanded_bytes: EXPANDED_BYTES,
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use crate::draft;
 use crate::matrix::{Codebook, Format};
 use crate::ops::experts::args::{Arm, dispatch_kernel};
 use crate::ops::tile::Tile;
-use crate::ops::{attend, compressor, embed, hyper, indexer, linear, normalize, remember, router, sample};
+use crate::ops::{attend, compressor, embed, expand, hyper, indexer, linear, normalize, remember, router, sample};
 
 /// An instantiation, with what its largest launch asks of a block.
 pub struct Entry {
@@ -61,6 +61,7 @@ pub fn every_kernel() -> Vec<Entry> {
         entries.push(gemm(linear::gemm_kernel(tile, &layers), tile));
         entries.push(gemm(Arm::Fused.gemm_kernel(tile, &experts), tile));
     }
+    entries.push(entry(expand::kernel(&layers), expand::THREADS, 0));
     entries.push(gemm(Arm::PerExpert.gemm_kernel(Tile::LARGEST, &experts), Tile::LARGEST));
     entries
 }

@@ -56,6 +56,8 @@ pub struct Mutant {
     pub harmless: bool,
     /// The only device that can expose it.
     pub only_on: Option<DeviceKind>,
+    /// The only GPU architecture for which its code is compiled, such as `sm_90`.
+    pub arch: Option<String>,
     pub hazard: Option<Hazard>,
     /// Its fault is code that nothing launches, so no launched kernel can prove that it was built.
     pub unlaunched: bool,
@@ -92,6 +94,7 @@ impl Mutant {
             operator: None,
             harmless: false,
             only_on: None,
+            arch: None,
             hazard: None,
             unlaunched: false,
             try_first: Vec::new(),

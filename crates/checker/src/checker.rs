@@ -254,8 +254,12 @@ impl Checker {
                 _ => 0..u64::MAX,
             },
         };
-        let outcome =
-            region.advance(address, bytes, |cell| if WRITES { access.write(cell) } else { access.read(cell) });
+        let outcome = region.advance(
+            address,
+            bytes,
+            #[inline(always)]
+            |cell| if WRITES { access.write(cell) } else { access.read(cell) },
+        );
         outcome.map_err(|conflict| explain(&self.history, conflict, &action(note, bytes, &region.describe(address))))
     }
 

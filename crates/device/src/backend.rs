@@ -1,6 +1,6 @@
 //! What the two devices each provide. Addresses and ranges have been checked by the time they arrive here.
 
-use crate::{Error, Kernel, Launch, Result, Source};
+use crate::{Error, Kernel, Launch, Matmul, Result, Source};
 use std::{sync::Arc, time::Duration};
 
 /// A kernel that is ready to launch.
@@ -21,9 +21,19 @@ pub(crate) struct Call {
     pub params: Vec<u8>,
 }
 
+impl Call {
+    /// Nothing says when cuBLASLt's kernels wait for the one before, or release the next.
+    pub fn may_overlap(&self) -> bool {
+        Matmul::of(self).is_none()
+    }
+}
+
 pub(crate) trait Backend: Send {
     /// Compiles the kernels side by side, and loads them.
     fn load(&mut self, source: &Source, kernels: &[&Kernel]) -> Result<Vec<Loaded>>;
+    fn has_cublaslt(&mut self) -> bool {
+        false
+    }
     /// Free and total bytes.
     fn memory(&mut self) -> Result<(usize, usize)>;
     /// `bytes` with `guard` more on either side, all filled with `poison` but still counting as unwritten.

@@ -2,7 +2,9 @@
 
 use crate::backend::{Backend, Call};
 use crate::stream::{Profile, Stream};
-use crate::{Buffer, Error, Info, Kernel, Kind, Launch, LogEntry, Memory, Options, Result, Source, Target, cpu, cuda};
+use crate::{
+    Buffer, Error, Info, Kernel, Kind, Launch, LogEntry, Matmul, Memory, Options, Result, Source, Target, cpu, cuda,
+};
 use bytemuck::Pod;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -30,7 +32,7 @@ impl Device {
             // The host grants any amount and kills the process later, so the limit has to be ours.
             options.memory_limit.get_or_insert(cpu::host_memory().1);
         }
-        let stream = Mutex::new(Stream::new(backend, source, options.clone()));
+        let stream = Mutex::new(Stream::new(backend, Matmul::add_stand_in(source), options.clone()));
         Ok(Self(Arc::new(Shared { info, options, stream })))
     }
 
@@ -117,6 +119,19 @@ impl Device {
     /// `params` mirrors the kernel's one struct. An empty grid does nothing. A GPU reports faults at a later call.
     pub fn launch(&self, kernel: &Kernel, launch: Launch, params: &impl Pod) -> Result<()> {
         self.stream().launch(self.info(), kernel, launch, bytemuck::bytes_of(params))
+    }
+
+    /// Without it, [`Self::matmul`] is right but far too slow for production.
+    pub fn has_cublaslt(&self) -> bool {
+        self.stream().annotated().has_cublaslt()
+    }
+
+    /// It is logged, captured and timed as a launch is.
+    pub fn matmul(&self, matmul: &Matmul) -> Result<()> {
+        if !matmul.is_aligned() {
+            return Err(Error::Invalid(format!("{matmul:?} is not aligned to {} halves", Matmul::ALIGNMENT)));
+        }
+        self.launch(&Matmul::kernel(), matmul.launch(), matmul)
     }
 
     /// Records the launches that `work` makes, without running them. Their buffers must outlive every replay.

@@ -16,7 +16,7 @@ pub struct Finding {
 
 #[derive(Clone, Debug)]
 pub struct Doctor {
-    /// The C++ compiler, the driver, each GPU, NVRTC, the cache, and a test kernel on each device that has its parts.
+    /// The C++ compiler, the driver, each GPU, NVRTC, cuBLASLt, the cache, and a test kernel on each device that has its parts.
     pub findings: Vec<Finding>,
     pub gpus: Vec<Info>,
     /// The device that `auto` chooses, if the test kernel ran there.
@@ -39,6 +39,9 @@ pub fn doctor() -> Doctor {
         findings.push(finding("GPU", gpu.map(describe)));
     }
     findings.push(finding("NVRTC", cuda::describe_nvrtc()));
+    if cuda::usable() {
+        findings.push(finding("cuBLASLt", cuda::describe_cublaslt()));
+    }
     let describe = |dir: &std::path::Path| format!("{}, kept to about {} MiB", dir.display(), cache::MAX_BYTES >> 20);
     findings.push(finding("kernel cache", cache::dir().map(describe)));
     let mut default = None;

@@ -141,7 +141,7 @@ impl Stream {
         self.backend()
     }
 
-    /// The backend, for telling it about memory, which is neither work nor an event.
+    /// The backend, for what is neither work nor an event.
     pub fn annotated(&mut self) -> &mut dyn Backend {
         self.backend.as_mut()
     }

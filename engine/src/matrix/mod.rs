@@ -38,7 +38,7 @@ pub struct Descriptor {
     pub panels: u32,
     format: u32,
     is_exl3: u32,
-    gain: f32,
+    pub gain: f32,
     unused: u32,
 }
 

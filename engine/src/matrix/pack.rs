@@ -157,26 +157,22 @@ fn pack_mxfp4(stored: &Stored, weight: &Tensor, scale: &Tensor, places: &[Place]
     Exponents { gain: 2f64.powi(largest - 127 - 1) as f32, block_scales: Vec::new() }
 }
 
-/// F16 stays as it is. BF16 within 2³¹ of the largest weight stays exact, and F32 rounds to eleven bits.
+/// The largest weight goes to the top of fp16's range. F16 stays exact, as does BF16 within 2³¹ of that weight, and F32
+/// rounds to eleven bits.
 fn pack_half(stored: &Stored, weight: &Tensor, places: &[Place], words: &mut [u32]) -> Exponents {
     let size = if weight.dtype() == Dtype::F32 { 4 } else { 2 };
     let widen = |bytes: &[u8]| match *bytes {
         [a, b, c, d] => f32::from_le_bytes([a, b, c, d]),
+        [a, b] if weight.dtype() == Dtype::F16 => f16::from_le_bytes([a, b]).to_f32(),
         _ => f32::from_le_bytes([0, 0, bytes[0], bytes[1]]),
     };
     let bytes = weight.bytes();
-    let mut shift = 0;
-    if weight.dtype() != Dtype::F16 {
-        let peak = |bytes: &[u8]| bytes.chunks_exact(size).map(|value| widen(value).abs()).fold(0.0, f32::max);
-        let largest = bytes.par_chunks(1 << 16).map(peak).reduce(|| 0.0, f32::max);
-        shift = (14.0 - largest.log2().floor()).clamp(-120.0, 120.0) as i32;
-    }
-    let factor = 2f32.powi(shift);
+    let peak = |bytes: &[u8]| bytes.chunks_exact(size).map(|value| widen(value).abs()).fold(0.0, f32::max);
+    let largest = bytes.par_chunks(1 << 16).map(peak).reduce(|| 0.0, f32::max);
+    let least_shift = if weight.dtype() == Dtype::F16 { 0.0 } else { -120.0 };
+    let factor = 2f32.powi((14.0 - largest.log2().floor()).clamp(least_shift, 120.0) as i32);
     let read = |first: usize, into: &mut [f16]| {
         let bytes = &bytes[first * size..][..into.len() * size];
-        if weight.dtype() == Dtype::F16 {
-            return bytemuck::cast_slice_mut(into).copy_from_slice(bytes);
-        }
         let mut values = [0.0; SLAB_INPUTS];
         values.iter_mut().zip(bytes.chunks_exact(size)).for_each(|(value, bytes)| *value = widen(bytes) * factor);
         into.convert_from_f32_slice(&values[..into.len()]);

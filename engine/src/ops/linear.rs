@@ -6,6 +6,7 @@ use exl3_device::{Buffer, Device, Kernel, Ptr};
 use half::f16;
 
 use super::Activation;
+use super::expand::Expansion;
 use super::tile::Tile;
 use crate::context::{ARRIVAL_COUNTERS, Context, Scratch, Shape, View};
 use crate::matrix::{Descriptor, Format, GROUP, Matrices, Stored};
@@ -14,12 +15,12 @@ use crate::{Error, Result};
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct Panel {
-    matrix: Descriptor,
-    index: u32,
+pub(super) struct Panel {
+    pub matrix: Descriptor,
+    pub index: u32,
     layer: u32,
     input_offset: u32,
-    output_offset: u32,
+    pub output_offset: u32,
 }
 
 #[repr(C)]
@@ -53,6 +54,7 @@ pub struct Linears {
     panels: Buffer<Panel>,
     first_panels: Buffer<Panel>,
     formats: String,
+    expansion: Option<Expansion>,
     groups: usize,
     outputs: usize,
 }
@@ -97,6 +99,7 @@ impl Linears {
             panels: device.upload_constant(&panels)?,
             first_panels: device.upload_constant(&first_panels)?,
             formats: Format::type_list(stored.iter().map(Stored::format)),
+            expansion: Expansion::plan(&stored, &panels, input_stride > 0),
             groups: stored[0].groups(),
             outputs: outputs as usize,
         })
@@ -112,6 +115,11 @@ impl Linears {
     }
 
     pub fn forward<T: Activation>(&self, context: &Context, input: View<f16>, rows: usize) -> Result<Scratch<T>> {
+        if let Some(expansion) = self.expansion.as_ref().filter(|it| it.takes(context, input, rows)) {
+            let output = context.scratch::<T>(rows, self.outputs)?;
+            expansion.forward(context, (self.panels.ptr(), &self.formats), input, output.view(), rows)?;
+            return Ok(output);
+        }
         let tile = if rows <= Tile::RESIDENT_ROWS { Tile::Resident(rows) } else { Tile::streamed(rows) };
         let transformed =
             matches!(tile, Tile::Streamed(_)).then(|| self.transform(context, input, rows)).transpose()?;

@@ -3,6 +3,7 @@
 pub mod attend;
 pub mod compressor;
 pub mod embed;
+pub(crate) mod expand;
 pub mod experts;
 pub mod hyper;
 pub mod indexer;

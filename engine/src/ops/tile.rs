@@ -82,7 +82,7 @@ fn no_launch_is_split_that_has_more_tiles_than_there_are_counters() {
     for (multiprocessors, rows) in
         [1, 48, 132, 10_000].into_iter().flat_map(|it| Tile::STREAMED_ROWS.map(|rows| (it, rows)))
     {
-        let tuning = Tuning { multiprocessors, fused_rows: 128, score_bytes: 0 };
+        let tuning = Tuning { multiprocessors, fused_rows: 128, score_bytes: 0, expanding_rows: 0, expanded_bytes: 0 };
         assert!((1..=128).all(|groups| Tile::Streamed(rows).split_k(ARRIVAL_COUNTERS + 1, groups, &tuning) == 1));
     }
 }

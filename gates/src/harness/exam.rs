@@ -49,7 +49,7 @@ impl Exam {
     /// A fresh context that cuts work up alike on every device: 1 multiprocessor splits no sum, and 132 split many.
     pub fn context(&self, multiprocessors: usize) -> Result<Context> {
         let mut context = Context::new(&self.device)?;
-        context.tuning.multiprocessors = multiprocessors;
+        (context.tuning.multiprocessors, context.tuning.expanding_rows) = (multiprocessors, usize::MAX);
         Ok(context)
     }
 

@@ -25,6 +25,7 @@ const EVERY_FILE: &[&str] = &[
     "compressor.cu",
     "draft.cu",
     "embed.cu",
+    "expand.cu",
     "hyper.cu",
     "indexer.cu",
     "linear.cu",
@@ -81,8 +82,12 @@ fn load_with(exam: &Exam, weights: &Weights, chunk: usize, adjust: impl FnOnce(&
         (PAGES * exl3_engine::cache::PAGE_TOKENS, SEQUENCES, chunk);
     adjust(&mut settings);
     let mut engine = Engine::from_weights(&exam.device, weights, &settings, |_, _| {})?;
-    engine.set_tuning(Tuning { multiprocessors: MULTIPROCESSORS, ..Tuning::for_device(&exam.device) });
+    engine.set_tuning(tuning(exam));
     Ok(engine)
+}
+
+fn tuning(exam: &Exam) -> Tuning {
+    Tuning { multiprocessors: MULTIPROCESSORS, ..Tuning::for_device(&exam.device) }
 }
 
 fn tokens(exam: &mut Exam, config: &Config, count: usize) -> Vec<u32> {

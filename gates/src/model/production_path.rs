@@ -8,12 +8,13 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use exl3_checkpoint::random::{Format, Random};
 use exl3_checkpoint::{Marker, Weights};
-use exl3_device::{LogEntry, Source};
+use exl3_device::{LogEntry, Matmul, Source};
+use exl3_engine::context::Tuning;
 use exl3_engine::observer::{Observation, Stage, Values};
 use exl3_engine::{End, Engine, Request};
 use exl3_record::Reason;
 
-use super::{formats, generate, load, small_config, tokens};
+use super::{formats, generate, load, small_config, tokens, tuning};
 use crate::harness::{Case, Exam, Gate, Result, Setup, require};
 
 pub const GATE: Gate = Gate {
@@ -39,6 +40,7 @@ fn cases(_: &Setup) -> Result<Vec<Case>> {
         Case::new("decode-alone", |exam| decode(exam, &[100])),
         Case::new("decode-in-a-batch", |exam| decode(exam, &[127, 3])),
         Case::new("padded-passes-share-a-graph", padded_passes),
+        Case::new("long-steps-expand-their-weights", expanded_steps),
     ])
 }
 
@@ -106,6 +108,18 @@ fn decode(exam: &mut Exam, lengths: &[usize]) -> Result<()> {
     let logs = serve(exam, &mut engine, lengths, 1 + STEPS)?;
     exam.same("steps", &[logs.len()], &[1 + STEPS])?;
     logs[1..].iter().try_for_each(|log| check_decode_step(exam, log, lengths.len()))
+}
+
+/// As on a card with cuBLASLt, from fewer rows on.
+fn expanded_steps(exam: &mut Exam) -> Result<()> {
+    const ROWS: usize = 8;
+    let mut engine = load(exam, &weights(exam), ROWS)?;
+    engine.set_tuning(Tuning { expanding_rows: ROWS, ..tuning(exam) });
+    let multiplies = |log: &Vec<LogEntry>| {
+        log.iter().any(|event| matches!(event, LogEntry::Launch { kernel, .. } if *kernel == Matmul::kernel()))
+    };
+    let logs = serve(exam, &mut engine, &[ROWS], 2)?;
+    exam.same("which steps expand", &Vec::from_iter(logs.iter().map(multiplies)), &[true, false])
 }
 
 /// Batches of 9, 10 and 11 rows are one shape, and only the first may allocate.

@@ -1,5 +1,7 @@
 //! The paths through the GEMM body, at which cases aim.
 
+use std::collections::BTreeMap;
+
 use exl3_checkpoint::Marker;
 use exl3_checkpoint::random::Format;
 use exl3_device::{Kernel, LogEntry};
@@ -24,16 +26,18 @@ pub enum Tile {
 impl Tile {
     /// The instantiation of `function` that has this tile and a decoder for each of `formats`.
     pub fn kernel(self, file: &'static str, function: &str, formats: &[Format]) -> Kernel {
-        let mut decoders: Vec<_> = formats.iter().map(decoder).collect();
-        decoders.sort();
-        decoders.dedup();
-        let decoders: Vec<_> = decoders.into_iter().map(|(_, name)| name).collect();
         let input = match self {
             Self::Resident => "ResidentInput".to_owned(),
             Self::Streamed(rows) => format!("StreamedInput<{rows}>"),
         };
-        Kernel::new(file, format!("{function}<{input}, {}>", decoders.join(", ")))
+        Kernel::new(file, format!("{function}<{input}, {}>", decoders(formats)))
     }
+}
+
+/// The template arguments that stand for these formats.
+pub fn decoders(formats: &[Format]) -> String {
+    let decoders = BTreeMap::from_iter(formats.iter().map(decoder));
+    Vec::from_iter(decoders.into_values()).join(", ")
 }
 
 /// Its place among template arguments, and its name.
@@ -64,11 +68,11 @@ pub const SPLIT_K: SplitK = SplitK::For(132);
 
 impl SplitK {
     pub fn context(self, exam: &Exam) -> Result<Context> {
-        exam.context(match self {
-            Self::Never => 1,
-            Self::For(multiprocessors) => multiprocessors,
-            Self::Native => exam.device.info().multiprocessors,
-        })
+        match self {
+            Self::Never => exam.context(1),
+            Self::For(multiprocessors) => exam.context(multiprocessors),
+            Self::Native => Ok(Context::new(&exam.device)?),
+        }
     }
 
     /// Requires the launches since the last call to have been what the case aims at.

@@ -47,6 +47,14 @@ pub fn overflow_fp16_sums(layer: &mut Linear, _: &mut Random) {
     change_scales(svh, |_, scale| scale / factor);
 }
 
+/// The layer's weights are then near 2⁻²¹, far below fp16's normal numbers.
+pub fn shrink_weights(layer: &mut Linear, _: &mut Random) {
+    let Exl3 { suh, svh, .. } = exl3(layer);
+    [suh, svh]
+        .into_iter()
+        .for_each(|side| change_scales(side, |_, scale| scale.signum() / 2048.0 * (1.0 + scale.abs())));
+}
+
 /// Inputs of a few units then pass 65,504 when they are transformed.
 pub fn overflow_inputs(layer: &mut Linear) {
     change_scales(&mut exl3(layer).suh, |_, scale| 60_000f64.copysign(scale));

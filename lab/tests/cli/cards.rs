@@ -55,6 +55,18 @@ fn doctor_says_that_kernels_run_only_once_one_has() {
 }
 
 #[test]
+fn a_mutant_for_one_architecture_runs_there_and_is_left_out_on_other_cards() {
+    let sandbox = machine(&[(13, 0, 121)]);
+    let mutant =
+        |arch| format!("[mutants.{arch}]\nfile = 'k.sh'\nappend = 'false'\nonly_on = 'cuda'\narch = '{arch}'\n");
+    let gate = "[gates.g]\nrun = 'sh k.sh'\nmutants = ['sm_90', 'sm_121']\n";
+    sandbox.write("project/k.sh", "true\n");
+    sandbox.write("project/lab.toml", &[gate, &mutant("sm_90"), &mutant("sm_121")].concat());
+    lab(&sandbox, "LAB_NVRTC=@13.0", "matrix -d project -o out --device cuda").is(0, "only sm_90 can expose it");
+    assert_eq!(sandbox.outcomes("out"), ["g/sm_90 not-run", "g/sm_121 caught"]);
+}
+
+#[test]
 fn a_stub_driver_is_named() {
     let sandbox = machine(&[]);
     for (words, exit) in [("doctor", 0), ("check model --headers-only", 0), ("check model --device cuda", 1)] {

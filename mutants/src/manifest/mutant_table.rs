@@ -2,7 +2,7 @@
 
 use super::ReadFile;
 use super::schema::{EditTable, MutantTable};
-use crate::{Action, Change, Edit, Hazard, Mutant};
+use crate::{Action, Change, DeviceKind, Edit, Hazard, Mutant};
 
 pub(super) fn mutant(name: &str, table: MutantTable, read: ReadFile<'_>) -> Result<Mutant, String> {
     if matches!(name, "" | "all" | "auto") {
@@ -29,8 +29,15 @@ pub(super) fn mutant(name: &str, table: MutantTable, read: ReadFile<'_>) -> Resu
     if table.harmless && hazard.is_some() {
         return Err("a harmless rewrite neither faults nor hangs".to_owned());
     }
-    let MutantTable { about, class, harmless, only_on, unlaunched, try_first, .. } = table;
-    Ok(Mutant { about, class, harmless, only_on, hazard, unlaunched, try_first, ..mutant })
+    if let Some(arch) = &table.arch {
+        let is_named = arch.strip_prefix("sm_").is_some_and(|number| number.parse::<u32>().is_ok());
+        if !is_named || table.only_on != Some(DeviceKind::Cuda) {
+            return Err("`arch` is a name such as \"sm_90\", with no letter after it, and needs `only_on = \"cuda\"`"
+                .to_owned());
+        }
+    }
+    let MutantTable { about, class, harmless, only_on, arch, unlaunched, try_first, .. } = table;
+    Ok(Mutant { about, class, harmless, only_on, arch, hazard, unlaunched, try_first, ..mutant })
 }
 
 /// An edit takes the `file`, `within` and `count` that it lacks from its mutant.

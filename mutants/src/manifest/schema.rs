@@ -83,6 +83,7 @@ pub(super) struct MutantTable {
     #[serde(default)]
     pub harmless: bool,
     pub only_on: Option<DeviceKind>,
+    pub arch: Option<String>,
     #[serde(default)]
     pub faults: bool,
     #[serde(default)]

@@ -118,6 +118,8 @@ fn mistakes_name_the_file_the_line_and_the_cure() {
         (mutant.replace("file = 'a'", "file = 'a/../../b'"), "lab.toml:2: the path `a/../../b` leaves the project"),
         (mutant.replace("replace = 'b'", ""), "lab.toml:1: mutant `double`: `find` and `replace` go together"),
         (format!("{mutant}patch = 'p'"), "lab.toml:1: mutant `double`: it needs exactly one of"),
+        (format!("{mutant}arch = 'sm_90'"), "lab.toml:1: mutant `double`: `arch` is a name such as"),
+        (format!("{mutant}only_on = 'cuda'\narch = 'sm_90a'"), "lab.toml:1: mutant `double`: `arch` is a name such as"),
         (format!("{mutant}count = 0"), "lab.toml:1: mutant `double`: `count` must be"),
         (mutant.replace("double", "all"), "lab.toml:1: mutant `all`: choose another name"),
         ("[mutants.m]\npatch = 'gone.diff'".to_owned(), "lab.toml:1: mutant `m`: cannot read gone.diff"),

@@ -24,8 +24,8 @@ const CHECK_FLAGS: &str = "-DCPU_CHECKS=1 -g1 -fno-sanitize-recover=all -fno-del
 /// memory that the source reads only under a condition.
 const GCC_CHECK_FLAGS: &str =
     "-fsanitize=bounds-strict,object-size -fno-tree-loop-im --param=tsan-instrument-func-entry-exit=0";
-/// These passes are a quarter of the time to compile, and gain little in code that stops at every access.
-const GCC_SKIPPED_PASSES: &str = "-fno-tree-pta -fno-tree-dominator-opts -fno-tree-ch -fno-ivopts -fno-move-loop-invariants \
+/// These passes are slow, and gain little in code that stops at every access.
+const GCC_SKIPPED_PASSES: &str = "-fno-tree-dominator-opts -fno-tree-ch -fno-ivopts -fno-move-loop-invariants \
     -fno-if-conversion -fno-if-conversion2 -fno-dse -fno-forward-propagate -fno-cprop-registers -fno-shrink-wrap";
 const CLANG_CHECK_FLAGS: &str = "-fsanitize=array-bounds -fno-sanitize-thread-func-entry-exit \
     -mllvm -tsan-instrument-read-before-write -Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset";

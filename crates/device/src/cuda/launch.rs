@@ -2,8 +2,8 @@
 
 use super::driver::{check, output};
 use super::{Cuda, Resources};
-use crate::Kernel;
 use crate::backend::{Call, Loaded};
+use crate::{Kernel, Matmul};
 use cudarc::driver::sys::{self, CUevent, CUfunction_attribute as Attribute, CUgraphExec, CUresult};
 use std::{ffi::CString, ptr, time::Duration};
 
@@ -55,6 +55,11 @@ impl Cuda {
 
     /// A `dependent` launch may start before the kernel ahead of it has finished.
     pub(super) fn enqueue(&self, call: &Call, dependent: bool) -> Result<(), CUresult> {
+        if let Some(matmul) = Matmul::of(call)
+            && let Some(multiplier) = self.multiplier()
+        {
+            return multiplier.enqueue(&matmul, self.stream);
+        }
         // SAFETY: zeros are a valid attribute, and the driver copies the parameters before it returns.
         unsafe {
             let mut attribute: sys::CUlaunchAttribute = std::mem::zeroed();
@@ -70,7 +75,7 @@ impl Cuda {
                 sharedMemBytes: call.launch.shared_bytes,
                 hStream: self.stream,
                 attrs: &mut attribute,
-                numAttrs: dependent.into(),
+                numAttrs: (dependent && call.may_overlap()).into(),
             };
             let mut params = [call.params.as_ptr().cast_mut().cast()];
             let function = self.modules[call.code.module].function;
@@ -92,7 +97,7 @@ impl Cuda {
             check(sys::cuStreamBeginCapture_v2(self.stream, mode))?;
             let captured = record(0).and_then(|()| {
                 calls.iter().enumerate().try_for_each(|(index, call)| {
-                    self.enqueue(call, dependent && index > 0)?;
+                    self.enqueue(call, dependent && calls[..index].last().is_some_and(Call::may_overlap))?;
                     record(index + 1)
                 })
             });

@@ -1,11 +1,11 @@
-//! Where NVRTC may be installed.
+//! Where NVRTC and cuBLASLt may be installed.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 /// Within a toolkit (JetPack's too), a conda environment, or a pip `site-packages`.
-const LIBRARY_FOLDERS: [&str; 8] = [
+const LIBRARY_FOLDERS: [&str; 9] = [
     "",
     "lib64",
     "lib",
@@ -14,11 +14,24 @@ const LIBRARY_FOLDERS: [&str; 8] = [
     "targets/sbsa-linux/lib",
     "nvidia/cu13/lib",
     "nvidia/cuda_nvrtc/lib",
+    "nvidia/cublas/lib",
 ];
 
-/// Libraries to try, best first. `LAB_NVRTC`, a file or a folder, rules out all others.
-pub fn candidates() -> Vec<PathBuf> {
-    if let Some(chosen) = chosen() {
+/// Libraries to try, best first.
+pub fn nvrtc() -> Vec<PathBuf> {
+    candidates(chosen(), "libnvrtc.so", &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"])
+}
+
+pub fn cublaslt(major: i32) -> Vec<PathBuf> {
+    let name = format!("libcublasLt.so.{major}");
+    candidates(variable("LAB_CUBLASLT"), &name, &[&name])
+}
+
+/// A `chosen` file or folder rules out all others. `names` are left to the loader's path.
+fn candidates(chosen: Option<PathBuf>, prefix: &str, names: &[&str]) -> Vec<PathBuf> {
+    let libraries_under =
+        |root: &PathBuf| Vec::from_iter(LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&root.join(folder), prefix)));
+    if let Some(chosen) = chosen {
         return if chosen.is_file() { vec![chosen] } else { distinct(libraries_under(&chosen)) };
     }
     let mut roots: Vec<_> = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
@@ -32,8 +45,7 @@ pub fn candidates() -> Vec<PathBuf> {
             roots.extend([python.join("site-packages"), python.join("dist-packages")]);
         }
     }
-    let by_name = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"].map(PathBuf::from);
-    distinct(roots.iter().flat_map(|root| libraries_under(root)).chain(by_name).collect())
+    distinct(roots.iter().flat_map(libraries_under).chain(names.iter().map(PathBuf::from)).collect())
 }
 
 /// A toolkit reaches one file by many links.
@@ -54,10 +66,6 @@ pub fn builtins_beside(library: &Path) -> Vec<PathBuf> {
 
 fn variable(name: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(name)?).ok()
-}
-
-fn libraries_under(root: &Path) -> Vec<PathBuf> {
-    LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&root.join(folder), "libnvrtc.so")).collect()
 }
 
 /// In reverse order of name, which puts later versions first.

@@ -1,6 +1,7 @@
 //! The cuda device: one stream on a GPU's primary context.
 
 mod cubin;
+mod cublaslt;
 mod driver;
 mod launch;
 mod locate;
@@ -8,14 +9,15 @@ mod nvrtc;
 mod staging;
 
 use crate::backend::{Backend, Call, Loaded, compile_all};
-use crate::{Error, Info, Kernel, Options, Result, Source};
+use crate::{Error, Info, Kernel, Matmul, Options, Result, Source};
 pub use cubin::{Resources, compile_for};
+use cublaslt::{CublasLt, Multiplier};
 use cudarc::driver::sys::{self, CUresult};
 pub use driver::stub_driver;
 use driver::{Driver, check, output};
 use nvrtc::Nvrtc;
 use staging::Staging;
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{cell::OnceCell, collections::BTreeSet, sync::Arc, time::Duration};
 
 const DEPENDENT_LAUNCH_SINCE_ARCH: u32 = 90;
 const HOST_RESERVE_BYTES: usize = 4 << 30;
@@ -47,6 +49,13 @@ pub(crate) fn describe_nvrtc() -> Result<String> {
     if info(0).is_ok() { nvrtc_for(0) } else { Nvrtc::first() }.map(Nvrtc::describe)
 }
 
+pub(crate) fn describe_cublaslt() -> Result<String> {
+    let major = nvrtc_for(0)?.version.0;
+    let missing =
+        || format!("there is no libcublasLt.so.{major}. It is optional, and speeds up long prompts on some cards");
+    CublasLt::find(major).map(|it| it.path.display().to_string()).ok_or_else(|| Error::NoDevice(missing()))
+}
+
 /// What a GPU that shares the host's memory may still take. Its driver counts the file cache as used, and would grant
 /// the last byte, at which such a machine hangs.
 fn spare_host_memory() -> usize {
@@ -63,6 +72,8 @@ pub(crate) struct Cuda {
     stream: sys::CUstream,
     modules: Vec<launch::Module>,
     staging: Option<Staging>,
+    /// Looked for when it is first needed, since the library is slow to load.
+    multiplier: OnceCell<Option<Multiplier>>,
     /// The buffers that lie in host memory.
     pinned: BTreeSet<u64>,
     dependent_launch: bool,
@@ -100,6 +111,7 @@ impl Cuda {
             stream,
             modules: Vec::new(),
             staging: None,
+            multiplier: OnceCell::new(),
             pinned: BTreeSet::new(),
             dependent_launch: arch >= DEPENDENT_LAUNCH_SINCE_ARCH && !options.plain_launches,
             synchronous: options.synchronous,
@@ -132,6 +144,11 @@ impl Cuda {
         })
     }
 
+    /// Needs the context to be current, and the first call must not be during a capture.
+    fn multiplier(&self) -> Option<&Multiplier> {
+        self.multiplier.get_or_init(|| Multiplier::new(CublasLt::find(self.nvrtc.version.0)?).ok()).as_ref()
+    }
+
     fn drain(&self) -> Result<(), CUresult> {
         // SAFETY: the stream lives as long as `self`.
         check(unsafe { sys::cuStreamSynchronize(self.stream) })
@@ -145,12 +162,19 @@ impl Cuda {
 
 impl Backend for Cuda {
     fn load(&mut self, source: &Source, kernels: &[&Kernel]) -> Result<Vec<Loaded>> {
+        if kernels.contains(&&Matmul::kernel()) {
+            self.has_cublaslt();
+        }
         let (nvrtc, arch) = (self.nvrtc, self.arch);
         let compiled = compile_all(kernels, |kernel| cubin::compile_with(nvrtc, arch, source, kernel))?;
         let load = |(kernel, compiled): (&&Kernel, _)| {
             self.with_context(format_args!("loading {kernel}"), |cuda| cuda.load_module(kernel, compiled))
         };
         kernels.iter().zip(&compiled).map(load).collect()
+    }
+
+    fn has_cublaslt(&mut self) -> bool {
+        self.with_context("loading cuBLASLt", |cuda| Ok(cuda.multiplier().is_some())).unwrap_or(false)
     }
 
     fn memory(&mut self) -> Result<(usize, usize)> {
@@ -242,7 +266,7 @@ impl Backend for Cuda {
             cuda.allow_shared(call)?;
             cuda.enqueue(call, dependent)?;
             cuda.last_launched = Some(call.code.clone());
-            cuda.after_kernel = true;
+            cuda.after_kernel = call.may_overlap();
             if cuda.synchronous { cuda.drain() } else { Ok(()) }
         })
     }
@@ -288,6 +312,7 @@ impl Drop for Cuda {
         // This also makes the context current. After a fault every call fails, harmlessly.
         let _ = self.synchronize();
         self.staging = None;
+        self.multiplier.take();
         // SAFETY: the handles are ours, and the stream is idle.
         unsafe {
             for module in &self.modules {

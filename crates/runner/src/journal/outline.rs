@@ -58,7 +58,7 @@ impl Outline {
                     .entry(change.file.to_string())
                     .or_insert_with(|| function_lines(&change.file, &change.before));
             }
-            let left_out = why_left_out(planned, options, executor).map(str::to_owned);
+            let left_out = why_left_out(planned, options, executor);
             runnable.extend((patched.is_ok() && left_out.is_none()).then_some(planned));
             let gate = run.gates.iter().position(|gate| gate.name == planned.gates[0].name).unwrap_or_default();
             mutants.push((
@@ -91,8 +91,8 @@ pub(crate) fn blank_record(project: &Project, options: &Options, executor: &dyn 
     }
 }
 
-fn why_left_out(planned: &Planned<'_>, options: &Options, executor: &dyn Executor) -> Option<&'static str> {
-    match (planned.mutant.only_on, options.device.kind) {
+fn why_left_out(planned: &Planned<'_>, options: &Options, executor: &dyn Executor) -> Option<String> {
+    let why = match (planned.mutant.only_on, options.device.kind) {
         _ if planned.gates.iter().all(|gate| options.lack(gate).is_some()) => options.lack(planned.gates[0]),
         (Some(DeviceKind::Cpu), DeviceKind::Cuda) => Some("only the cpu device can expose it"),
         (Some(DeviceKind::Cuda), DeviceKind::Cpu) => Some("only a GPU can expose it"),
@@ -100,7 +100,9 @@ fn why_left_out(planned: &Planned<'_>, options: &Options, executor: &dyn Executo
             Some("it hangs, and is never launched on a GPU")
         }
         _ => None,
-    }
+    };
+    let other_arch = planned.mutant.arch.as_ref().filter(|&arch| options.device.arch.as_ref() != Some(arch));
+    why.map(str::to_owned).or_else(|| Some(format!("only {} can expose it", other_arch?)))
 }
 
 /// A mutant's entry under one of its gates, as not run or as stale.

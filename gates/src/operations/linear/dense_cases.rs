@@ -5,6 +5,7 @@ use exl3_checkpoint::{Dtype, Linear, Matrix, Tensor};
 use exl3_oracle::Rows;
 use rand::Rng;
 
+use super::expanded_cases;
 use super::scenario::Scenario;
 use crate::harness::{Case, Result, Setup};
 use crate::operations::gemm::{MCG_3, SPLIT_K};
@@ -43,6 +44,7 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     cases.push(Scenario { split_k: SPLIT_K, ..base(&[16]) }.case("tile-16"));
     cases.push(Scenario { half_output: true, ..base(&[63]) }.case("tile-64"));
     cases.push(Scenario { split_k: SPLIT_K, ..base(&[129]) }.case("tile-128"));
+    cases.push(expanded_cases::of_formats("every-format", &[Format::Fp8, BF16, MCG_3, F16, Format::Mxfp4]));
     if setup.full_size {
         cases.extend(Scenario::full_size("fp8", Format::Fp8, BF16));
     }

@@ -1,6 +1,6 @@
 //! Our engine as the subject of linear layers.
 
-use exl3_device::{Buffer, Kernel};
+use exl3_device::{Buffer, Kernel, Matmul};
 use exl3_engine::context::{Context, View};
 use exl3_engine::ops::Activation;
 use exl3_engine::ops::linear::Linears;
@@ -9,15 +9,18 @@ use exl3_oracle::{Precision, Rows};
 use exl3_record::Reason;
 use half::f16;
 
-use super::scenario::{Calls, Scenario};
+use super::scenario::{Calls, Expansion, Scenario};
 use crate::harness::values::upload_f16;
 use crate::harness::{Exam, Result, require};
-use crate::operations::gemm::{SplitK, Tile, compared_rows};
+use crate::operations::gemm::{SplitK, Tile, compared_rows, decoders};
 use crate::problem::Arithmetic;
 
 /// What the scenario's calls must launch.
 pub fn kernels(scenario: &Scenario) -> Vec<Kernel> {
     let formats: Vec<_> = scenario.layers.iter().map(|&(_, format)| format).collect();
+    if let Expansion::InSlices(_) = scenario.expansion {
+        return vec![Kernel::new("expand.cu", format!("expand<{}>", decoders(&formats))), Matmul::kernel()];
+    }
     let of_call = |&rows: &usize| {
         let tile = match rows {
             ..=4 => Tile::Resident,
@@ -33,7 +36,12 @@ pub fn kernels(scenario: &Scenario) -> Vec<Kernel> {
 pub fn examine(exam: &mut Exam, scenario: &Scenario, calls: &Calls) -> Result<()> {
     let load = if scenario.grouped { Linears::load_grouped } else { Linears::load };
     let linears = load(&exam.device, &calls.layers.iter().collect::<Vec<_>>())?;
-    let context = scenario.split_k.context(exam)?;
+    let mut context = scenario.split_k.context(exam)?;
+    match scenario.expansion {
+        Expansion::Unasked => {}
+        Expansion::InSlices(bytes) => (context.tuning.expanding_rows, context.tuning.expanded_bytes) = (1, bytes),
+        Expansion::Declined => context.tuning.expanding_rows = 1,
+    }
     let forward = if scenario.half_output { forward::<f16> } else { forward::<f32> };
     let outputs = if scenario.half_output { Precision::Fp16 } else { Precision::F32 };
     for (call, x) in calls.inputs.iter().enumerate() {

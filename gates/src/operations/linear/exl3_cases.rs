@@ -12,8 +12,8 @@ use exl3_device::Kind;
 use exl3_oracle::{Rounding, Rows};
 use rand::Rng;
 
-use super::engine;
 use super::scenario::Scenario;
+use super::{engine, expanded_cases};
 use crate::harness::{Case, Result, Setup};
 use crate::operations::gemm::{MCG_3, SPLIT_K, SplitK, mcg};
 use crate::operations::layers::{add_bias, keep_first_panels, overflow_fp16_sums, pack_signs, zero_some_output_scales};
@@ -44,7 +44,11 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     cases.push(
         Scenario { inputs: 128, layers: vec![(128, MCG_3); 2], ..Scenario::new(MCG_3, &[257]) }.case("tile-128-layers"),
     );
+    cases.extend(expanded_cases::of_exl3());
+    let other_codebooks = [(2.5, Some(Marker::Mul1)), (5.0, None)].map(|(bits, marker)| Format::Exl3 { bits, marker });
+    cases.push(expanded_cases::of_formats("other-codebooks", &other_codebooks));
     cases.extend(at_the_limits());
+    cases.extend(expanded_cases::at_the_limits());
     if setup.full_size {
         cases.extend(Scenario::full_size("mcg", mcg(5.0), mcg(6.0)));
     }

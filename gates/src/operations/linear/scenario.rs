@@ -33,7 +33,21 @@ pub struct Scenario {
     pub split_k: SplitK,
     /// Every partial sum is exact in f32, so the result must be too.
     pub is_exact: bool,
+    pub expansion: Expansion,
 }
+
+/// Whether the weights are expanded for a library's GEMM.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Expansion {
+    /// Only where [`SplitK::Native`] leaves that to the device.
+    Unasked,
+    /// This many bytes of them at a time, however few the rows.
+    InSlices(usize),
+    /// It is asked for, and these layers must do without.
+    Declined,
+}
+
+pub const WHOLE_EXPANSION: Expansion = Expansion::InSlices(usize::MAX);
 
 /// What a scenario draws.
 pub struct Calls {
@@ -72,6 +86,7 @@ impl Scenario {
             half_output: false,
             split_k: SplitK::Never,
             is_exact: false,
+            expansion: Expansion::Unasked,
         }
     }
 
@@ -86,7 +101,7 @@ impl Scenario {
 
     /// V4-Flash's attention projections, with their layers in `format`, and its head.
     pub fn full_size(name: &str, format: Format, head: Format) -> [Case; 5] {
-        let base = Self { split_k: SplitK::Native, ..Self::new(format, &[1, 6, 16, 64, 128, 2048]) };
+        let base = Self { split_k: SplitK::Native, ..Self::new(format, &[1, 6, 16, 64, 128, 500, 2048]) };
         let case = |part: &str, scenario: Self| scenario.case(&format!("v4-flash-{name}-{part}")).gpu_only();
         let shaped = |inputs, outputs: &[usize]| Self {
             inputs,
@@ -98,7 +113,7 @@ impl Scenario {
             case("wq_b", Self { half_output: true, ..shaped(1024, &[32768]) }),
             case("wo_a", Self { grouped: true, half_output: true, ..shaped(4096, &[1024; 8]) }),
             case("wo_b", shaped(8192, &[4096])),
-            case("head", Self { layers: vec![(129_280, head)], rows: vec![1, 6], ..shaped(4096, &[]) }),
+            case("head", Self { layers: vec![(129_280, head)], rows: vec![1, 6, 512], ..shaped(4096, &[]) }),
         ]
     }
 

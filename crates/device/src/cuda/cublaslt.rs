@@ -1,0 +1,207 @@
+//! cuBLASLt, loaded by path as NVRTC is. The numbers and types are those of cublasLt.h.
+
+use super::driver::{check, output};
+use super::locate;
+use crate::Matmul;
+use cudarc::driver::sys::{self, CUresult};
+use libloading::Library;
+use std::ffi::{c_int, c_void};
+use std::path::{Path, PathBuf};
+use std::{ptr, sync::OnceLock};
+
+type Handle = *mut c_void;
+type Destroy = unsafe extern "C" fn(Handle) -> c_int;
+type SetAttribute = unsafe extern "C" fn(Handle, c_int, *const c_void, usize) -> c_int;
+
+const F32: c_int = 0;
+const F16: c_int = 2;
+const COMPUTE_F32: c_int = 68;
+const TRANSPOSE_A: c_int = 3;
+const BATCH_COUNT: c_int = 5;
+const BATCH_STRIDE: c_int = 6;
+const MAX_WORKSPACE: c_int = 1;
+const REDUCTION_SCHEMES: c_int = 3;
+const MIN_ALIGNMENTS: [c_int; 4] = [5, 6, 7, 8];
+/// The other schemes add the parts of a split product in the output's type.
+const REDUCE_IN_F32: u32 = 2;
+const WORKSPACE_BYTES: usize = 4 << 20;
+
+/// `cublasLtMatmulHeuristicResult_t`, which begins with its algorithm.
+type Choice = [u64; 12];
+
+pub struct CublasLt {
+    pub path: PathBuf,
+    create: unsafe extern "C" fn(*mut Handle) -> c_int,
+    destroy: Destroy,
+    operation: (unsafe extern "C" fn(*mut Handle, c_int, c_int) -> c_int, SetAttribute, Destroy),
+    layout: (unsafe extern "C" fn(*mut Handle, c_int, u64, u64, i64) -> c_int, SetAttribute, Destroy),
+    preference: (unsafe extern "C" fn(*mut Handle) -> c_int, SetAttribute, Destroy),
+    #[rustfmt::skip]
+    choose: unsafe extern "C" fn(
+        Handle, Handle, Handle, Handle, Handle, Handle, Handle, c_int, *mut Choice, *mut c_int,
+    ) -> c_int,
+    #[rustfmt::skip]
+    multiply: unsafe extern "C" fn(
+        Handle, Handle, *const f32, u64, Handle, u64, Handle, *const f32, u64, Handle, u64, Handle,
+        *const Choice, u64, usize, sys::CUstream,
+    ) -> c_int,
+    _library: Library,
+}
+
+impl CublasLt {
+    /// The first of NVRTC's major version, which suits the driver.
+    pub fn find(major: c_int) -> Option<&'static Self> {
+        static FOUND: OnceLock<Option<CublasLt>> = OnceLock::new();
+        FOUND.get_or_init(|| locate::cublaslt(major).iter().find_map(|path| Self::load(path).ok())).as_ref()
+    }
+
+    fn load(path: &Path) -> Result<Self, libloading::Error> {
+        // SAFETY: this is NVIDIA's library, and the types are those of its header.
+        unsafe {
+            let library = Library::new(path)?;
+            macro_rules! functions {
+                ($($name:literal),+) => { ($(*library.get(concat!("cublasLt", $name))?),+) };
+            }
+            Ok(Self {
+                path: path.to_owned(),
+                create: functions!("Create"),
+                destroy: functions!("Destroy"),
+                operation: functions!("MatmulDescCreate", "MatmulDescSetAttribute", "MatmulDescDestroy"),
+                layout: functions!("MatrixLayoutCreate", "MatrixLayoutSetAttribute", "MatrixLayoutDestroy"),
+                preference: functions!(
+                    "MatmulPreferenceCreate",
+                    "MatmulPreferenceSetAttribute",
+                    "MatmulPreferenceDestroy"
+                ),
+                choose: functions!("MatmulAlgoGetHeuristic"),
+                multiply: functions!("Matmul"),
+                _library: library,
+            })
+        }
+    }
+}
+
+fn succeeded(status: c_int) -> Result<(), CUresult> {
+    if status == 0 { Ok(()) } else { Err(CUresult::CUDA_ERROR_NOT_SUPPORTED) }
+}
+
+/// One of the library's objects.
+struct Owned(Handle, Destroy);
+
+impl Owned {
+    fn new(create: impl FnOnce(*mut Handle) -> c_int, destroy: Destroy) -> Result<Self, CUresult> {
+        let mut handle = ptr::null_mut();
+        succeeded(create(&mut handle)).map(|()| Self(handle, destroy))
+    }
+
+    /// # Safety
+    ///
+    /// `setter` must be that of this kind of object.
+    unsafe fn with<T>(self, setter: SetAttribute, attribute: c_int, value: T) -> Result<Self, CUresult> {
+        // SAFETY: the library checks the value's size, and copies it.
+        succeeded(unsafe { setter(self.0, attribute, (&raw const value).cast(), size_of::<T>()) }).map(|()| self)
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: it was made by the matching function, and queued work does not refer to it.
+        unsafe { self.1(self.0) };
+    }
+}
+
+/// The library at work on one stream. All of its methods need the context to be current, as does dropping it.
+pub struct Multiplier {
+    library: &'static CublasLt,
+    handle: Owned,
+    workspace: u64,
+}
+
+/// The library's matrices are column-major, so it is asked for `outputᵀ = weights · inputᵀ`.
+struct Prepared {
+    operation: Owned,
+    weights: Owned,
+    input: Owned,
+    output: Owned,
+    choice: Choice,
+}
+
+impl Multiplier {
+    /// Fails if the library has no kernel for this card.
+    pub fn new(library: &'static CublasLt) -> Result<Self, CUresult> {
+        // SAFETY: each only writes its handle.
+        let (handle, workspace) = unsafe {
+            let handle = Owned::new(|handle| (library.create)(handle), library.destroy)?;
+            (handle, output(|address| sys::cuMemAlloc_v2(address, WORKSPACE_BYTES))?)
+        };
+        let (multiplier, [rows, inputs, outputs, input_pitch, weight_pitch, output_pitch]) =
+            (Self { library, handle, workspace }, [1024; 6]);
+        let zeros = bytemuck::Zeroable::zeroed();
+        multiplier.prepare(&Matmul {
+            rows,
+            inputs,
+            outputs,
+            batch: 1,
+            input_pitch,
+            weight_pitch,
+            output_pitch,
+            ..zeros
+        })?;
+        Ok(multiplier)
+    }
+
+    fn prepare(&self, matmul: &Matmul) -> Result<Prepared, CUresult> {
+        let (library, &Matmul { rows, inputs, outputs, .. }) = (self.library, matmul);
+        // SAFETY: every object is live, and goes with its own functions.
+        unsafe {
+            let (create, set, destroy) = library.operation;
+            let operation = Owned::new(|it| create(it, COMPUTE_F32, F32), destroy)?.with(set, TRANSPOSE_A, 1i32)?;
+
+            let (create, set, destroy) = library.layout;
+            let layout = |kind, width: u32, height: u32, pitch: u32, stride: i64| {
+                let layout = Owned::new(|it| create(it, kind, width.into(), height.into(), pitch.into()), destroy)?;
+                layout.with(set, BATCH_COUNT, matmul.batch)?.with(set, BATCH_STRIDE, stride)
+            };
+            let member_weights = i64::from(outputs) * i64::from(matmul.weight_pitch);
+            let weights = layout(F16, inputs, outputs, matmul.weight_pitch, member_weights)?;
+            let input = layout(F16, inputs, rows, matmul.input_pitch, inputs.into())?;
+            let kind = if matmul.output_is_half == 1 { F16 } else { F32 };
+            let output = layout(kind, outputs, rows, matmul.output_pitch, outputs.into())?;
+
+            let (create, set, destroy) = library.preference;
+            let mut preference = Owned::new(|it| create(it), destroy)?.with(set, MAX_WORKSPACE, WORKSPACE_BYTES)?;
+            preference = preference.with(set, REDUCTION_SCHEMES, REDUCE_IN_F32)?;
+            for matrix in MIN_ALIGNMENTS {
+                preference = preference.with(set, matrix, 2 * Matmul::ALIGNMENT as u32)?;
+            }
+
+            let (mut choice, mut found) = (Choice::default(), 0);
+            let (handle, a, b, d) = (self.handle.0, weights.0, input.0, output.0);
+            succeeded((library.choose)(handle, operation.0, a, b, d, d, preference.0, 1, &mut choice, &mut found))?;
+            succeeded(1 - found).map(|()| Prepared { operation, weights, input, output, choice })
+        }
+    }
+
+    pub fn enqueue(&self, matmul: &Matmul, stream: sys::CUstream) -> Result<(), CUresult> {
+        let Prepared { operation, weights, input, output, choice } = self.prepare(matmul)?;
+        let [a, b, d] = [matmul.weights.address(), matmul.input.address(), matmul.output.address()];
+        // SAFETY: the addresses are trusted, as a kernel's are. With a factor of zero, the old output is not read.
+        #[rustfmt::skip]
+        let status = unsafe {
+            (self.library.multiply)(
+                self.handle.0, operation.0, &matmul.scale, a, weights.0, b, input.0, &0.0, d, output.0, d, output.0,
+                &choice, self.workspace, WORKSPACE_BYTES, stream,
+            )
+        };
+        // After a kernel's fault the library fails too, and only the driver says why.
+        // SAFETY: it takes no arguments.
+        succeeded(status).or_else(|refusal| check(unsafe { sys::cuCtxSynchronize() }).and(Err(refusal)))
+    }
+}
+
+impl Drop for Multiplier {
+    fn drop(&mut self) {
+        // SAFETY: the stream is idle.
+        unsafe { sys::cuMemFree_v2(self.workspace) };
+    }
+}
