@@ -62,15 +62,6 @@ __device__ __forceinline__ void transform_strip(u32 (&pairs)[2][8][2]) {
     }
 }
 
-template <class Format> __device__ __forceinline__ void decode_group(u32 (&pairs)[2][2][8][2], const Panel& panel) {
-    Slab<Format::WORDS> slabs[2];
-#pragma unroll
-    for (u32 half = 0; half < 2; half++)
-        PanelReader<Format>(panel.matrix, panel.index).load(slabs[half], blockIdx.x, half);
-#pragma unroll
-    for (u32 i = 0; i < 4; i++) Format::template decode<ResidentInput::TILE>(slabs[i % 2], i / 2, pairs[i / 2][i % 2]);
-}
-
 // Of each 16 pairs of a row, pair 4r + p is stored as pair 4p + r. A lane of `finish_tile` then gets 8 inputs in a run.
 __device__ __forceinline__ void store_strip(f16* first_row, const u32 (&pairs)[2][8][2]) {
     f16* lane_place = first_row + lane_id() / 4 * TILE_PITCH + lane_id() / 2 % 2 * 32 + lane_id() % 2 * 4;
@@ -82,6 +73,22 @@ __device__ __forceinline__ void store_strip(f16* first_row, const u32 (&pairs)[2
     }
 }
 
+template <class Format> __device__ __forceinline__ void fill_tile(f16* tile, const Panel& panel) {
+    Slab<Format::WORDS> slabs[2];
+#pragma unroll
+    for (u32 half = 0; half < 2; half++)
+        PanelReader<Format>(panel.matrix, panel.index).load(slabs[half], blockIdx.x, half);
+#pragma unroll
+    for (u32 strip = 0; strip < 2; strip++) {
+        u32 pairs[2][8][2];
+#pragma unroll
+        for (u32 half = 0; half < 2; half++)
+            Format::template decode<ResidentInput::TILE>(slabs[half], strip, pairs[half]);
+        if (panel.matrix.is_exl3) transform_strip(pairs);
+        store_strip(tile + (32 * warp_id() + 16 * strip) * TILE_PITCH, pairs);
+    }
+}
+
 // A warp transforms 32 inputs along the tile's outputs, and scales them. A lane has outputs g, g + 8, and so on.
 __device__ __forceinline__ void finish_tile(const ExpandArgs& args, const Panel& panel, const f16* tile) {
     const Matrix& matrix = panel.matrix;
@@ -89,6 +96,8 @@ __device__ __forceinline__ void finish_tile(const ExpandArgs& args, const Panel&
     const u32 output = panel.index * GROUP + lane_id() / 4;
     const u32 pair = hadamard_pair(), one = identity_pair();
     const uint4 a = matrix.is_exl3 ? make_uint4(pair, pair, pair, pair ^ SIGNS) : make_uint4(one, 0, 0, one);
+    float4 column_scales[2] = {splat(1.0f), splat(1.0f)};
+    if (matrix.is_exl3) column_scales[0] = load4(matrix.suh + input), column_scales[1] = load4(matrix.suh + input + 4);
     float row_scales[16];
 #pragma unroll
     for (u32 i = 0; i < 16; i++)
@@ -105,11 +114,9 @@ __device__ __forceinline__ void finish_tile(const ExpandArgs& args, const Panel&
             mma_f16(sums[i], {a.x, a.y, a.z, a.w}, b[0], b[1]);
             mma_f16(sums[i + 1], {a.x, a.y, a.z, a.w}, b[2], b[3]);
         }
-        float2 scales = make_float2(1.0f, 1.0f);
-        if (matrix.is_exl3) {
-            butterflies(sums);
-            scales = unpack_f16x2(reinterpret_cast<const u32*>(matrix.suh + input)[p]);
-        }
+        if (matrix.is_exl3) butterflies(sums);
+        const float4 four = column_scales[p / 2];
+        const float2 scales = p % 2 ? make_float2(four.z, four.w) : make_float2(four.x, four.y);
 #pragma unroll
         for (u32 i = 0; i < 16; i++) {
             const float* sum = sums[i / 2] + i % 2 * 2;
@@ -127,17 +134,15 @@ __device__ __forceinline__ void finish_tile(const ExpandArgs& args, const Panel&
                 make_uint4(runs[i][0], runs[i][1], runs[i][2], runs[i][3]);
 }
 
-// Grid: (groups, panels).
-template <class... Formats> __global__ void __launch_bounds__(32 * GEMM_WARPS, 4) expand(const ExpandArgs args) {
+// Grid: (groups, panels). A fourth block on each multiprocessor would spill registers, and is no faster.
+template <class... Formats> __global__ void __launch_bounds__(32 * GEMM_WARPS, 3) expand(const ExpandArgs args) {
     __shared__ __align__(16) f16 tile[GROUP * TILE_PITCH];
     const Panel panel = args.panels[blockIdx.y];
-    u32 pairs[2][2][8][2];
-    ((panel.matrix.format == Formats::ID ? decode_group<Formats>(pairs, panel) : void()), ...);
-#pragma unroll
-    for (u32 strip = 0; strip < 2; strip++) {
-        if (panel.matrix.is_exl3) transform_strip(pairs[strip]);
-        store_strip(tile + (32 * warp_id() + 16 * strip) * TILE_PITCH, pairs[strip]);
+    if (panel.matrix.is_exl3) {
+        prefetch(panel.matrix.suh + blockIdx.x * GROUP, GROUP);
+        prefetch(panel.matrix.svh + panel.index * GROUP, GROUP);
     }
+    ((panel.matrix.format == Formats::ID ? fill_tile<Formats>(tile, panel) : void()), ...);
     __syncthreads();
     finish_tile(args, panel, tile);
 }

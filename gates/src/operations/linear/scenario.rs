@@ -113,7 +113,7 @@ impl Scenario {
             case("wq_b", Self { half_output: true, ..shaped(1024, &[32768]) }),
             case("wo_a", Self { grouped: true, half_output: true, ..shaped(4096, &[1024; 8]) }),
             case("wo_b", shaped(8192, &[4096])),
-            case("head", Self { layers: vec![(129_280, head)], rows: vec![1, 6, 512], ..shaped(4096, &[]) }),
+            case("head", Self { layers: vec![(129_280, head)], rows: vec![1, 6, 65, 512], ..shaped(4096, &[]) }),
         ]
     }
 
