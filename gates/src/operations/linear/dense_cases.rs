@@ -6,7 +6,7 @@ use exl3_oracle::Rows;
 use rand::Rng;
 
 use super::expanded_cases;
-use super::scenario::Scenario;
+use super::scenario::{Scenario, WHOLE_EXPANSION};
 use crate::harness::{Case, Result, Setup};
 use crate::operations::gemm::{MCG_3, SPLIT_K};
 use crate::operations::layers::add_bias;
@@ -45,6 +45,8 @@ pub fn cases(setup: &Setup) -> Result<Vec<Case>> {
     cases.push(Scenario { half_output: true, ..base(&[63]) }.case("tile-64"));
     cases.push(Scenario { split_k: SPLIT_K, ..base(&[129]) }.case("tile-128"));
     cases.push(expanded_cases::of_formats("every-format", &[Format::Fp8, BF16, MCG_3, F16, Format::Mxfp4]));
+    let expanded = Scenario { expansion: WHOLE_EXPANSION, ..cancelling(base(&[5])) };
+    cases.push(expanded_cases::case("cancellation-and-zeros", Scenario { change: oppose_and_prune, ..expanded }));
     if setup.full_size {
         cases.extend(Scenario::full_size("fp8", Format::Fp8, BF16));
     }
@@ -78,13 +80,23 @@ fn cancelling(scenario: Scenario) -> Scenario {
     Scenario { change: oppose_halves, input, is_exact: true, ..scenario }
 }
 
-/// Weights of 1 to 7, which the second half of each row repeats with the other sign.
 fn oppose_halves(layer: &mut Linear, random: &mut Random) {
+    opposed_rows(layer, random, 1);
+}
+
+/// The least leak from one output's weights into its neighbour's then shows.
+fn oppose_and_prune(layer: &mut Linear, random: &mut Random) {
+    opposed_rows(layer, random, 2);
+}
+
+/// In one row of `every`, weights of 1 to 7, which the second half of the row repeats with the other sign. The rest are zero.
+fn opposed_rows(layer: &mut Linear, random: &mut Random, every: usize) {
     const E4M3: [u8; 8] = [0x00, 0x38, 0x40, 0x44, 0x48, 0x4A, 0x4C, 0x4E];
     const E8M0_ONE: u8 = 127;
     let (inputs, outputs, mut values) = (layer.inputs, layer.outputs, Vec::new());
-    for _ in 0..outputs {
-        let half: Vec<f32> = (0..inputs / 2).map(|_| (1 + random.below(7)) as f32).collect();
+    for output in 0..outputs {
+        let weight = |_| if output % every == 0 { (1 + random.below(7)) as f32 } else { 0.0 };
+        let half: Vec<f32> = (0..inputs / 2).map(weight).collect();
         values.extend(half.iter().copied().chain(half.iter().map(|value| -value)));
     }
     layer.matrix = match &layer.matrix {
