@@ -22,7 +22,8 @@ WORK = ["linear", "moe", "decode", "batch", "round"]
 PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
 # With more tokens than about this, exllamav3's expert block waits for the host.
 PEER_UNSYNCED_TOKENS = 21
-PROMPT_LENGTHS = (1, 2, 3, 5, 8, 13, 21)
+# The last is long enough for both sides to expand their weights.
+PROMPT_LENGTHS = (1, 2, 3, 5, 8, 13, 21, 600)
 # Rounding gives 2e-3, or 1e-2 with exllamav3's int8 activations, and another model gives 1.4.
 # A near tie in a router may part the two on a few prompts.
 MOST_MEDIAN_LOGIT_ERROR = 2e-2
@@ -43,7 +44,7 @@ def checkpoint(work: str, codebook: str, scratch: Path) -> str:
 
 
 def logit_errors(lab: str, folder: str, scratch: Path) -> list[float]:
-    """For each short prompt, the norm of the difference in the next token's logits over the norm of the lab's."""
+    """For each prompt, the norm of the difference in the next token's logits over the norm of the lab's."""
     generator = random.Random(0)
     prompts = [[generator.randrange(2, synthetic.VOCABULARY) for _ in range(length)] for length in PROMPT_LENGTHS]
     ids, logits = scratch / "ids.json", scratch / "logits.safetensors"
