@@ -1,6 +1,5 @@
 //! What every operation runs with: the device, scratch memory, tuning, and the observer.
 
-use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use bytemuck::Pod;
@@ -18,10 +17,8 @@ pub(crate) const ARRIVAL_COUNTERS: usize = 4096;
 /// With this, V4-Flash's attention takes no more memory than its experts do, even for 512 rows.
 pub(crate) const SCORE_BYTES: usize = 48 << 20;
 
-/// From here on, expanding a layer's weights once costs less than decoding them for every tile of rows.
+/// Expanding a layer's weights once then costs less than decoding them for every tile: 2% of a prefill, on an H100.
 const EXPANDING_ROWS: usize = 512;
-/// The cards whose fastest tensor instructions only cuBLASLt reaches well. On the others it has the same as our GEMM.
-const EXPANDING_ARCHES: Range<u32> = 90..120;
 /// All of V4-Flash's layers fit but the head.
 const EXPANDED_BYTES: usize = 128 << 20;
 
@@ -42,12 +39,11 @@ pub struct Tuning {
 
 impl Tuning {
     pub fn for_device(device: &Device) -> Self {
-        let expands = device.info().arch.is_some_and(|arch| EXPANDING_ARCHES.contains(&arch)) && device.has_cublaslt();
         Self {
             multiprocessors: device.info().multiprocessors,
             fused_rows: 128,
             score_bytes: SCORE_BYTES,
-            expanding_rows: if expands { EXPANDING_ROWS } else { usize::MAX },
+            expanding_rows: if device.has_cublaslt() { EXPANDING_ROWS } else { usize::MAX },
             expanded_bytes: EXPANDED_BYTES,
         }
     }

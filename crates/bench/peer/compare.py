@@ -22,7 +22,7 @@ WORK = ["linear", "moe", "decode", "batch", "round"]
 PEER = [sys.executable, str(Path(__file__).with_name("peer.py"))]
 # With more tokens than about this, exllamav3's expert block waits for the host.
 PEER_UNSYNCED_TOKENS = 21
-# The last is long enough for both sides to expand their weights.
+# The last is long enough for the paths of many rows.
 PROMPT_LENGTHS = (1, 2, 3, 5, 8, 13, 21, 600)
 # Rounding gives 2e-3, or 1e-2 with exllamav3's int8 activations, and another model gives 1.4.
 # A near tie in a router may part the two on a few prompts.

@@ -31,7 +31,7 @@ impl Call {
 pub(crate) trait Backend: Send {
     /// Compiles the kernels side by side, and loads them.
     fn load(&mut self, source: &Source, kernels: &[&Kernel]) -> Result<Vec<Loaded>>;
-    fn has_cublaslt(&mut self) -> bool {
+    fn has_cublaslt(&self) -> bool {
         false
     }
     /// Free and total bytes.

@@ -39,9 +39,7 @@ pub fn doctor() -> Doctor {
         findings.push(finding("GPU", gpu.map(describe)));
     }
     findings.push(finding("NVRTC", cuda::describe_nvrtc()));
-    if cuda::usable() {
-        findings.push(finding("cuBLASLt", cuda::describe_cublaslt()));
-    }
+    findings.extend(cuda::describe_cublaslt().map(|found| finding("cuBLASLt", found)));
     let describe = |dir: &std::path::Path| format!("{}, kept to about {} MiB", dir.display(), cache::MAX_BYTES >> 20);
     findings.push(finding("kernel cache", cache::dir().map(describe)));
     let mut default = None;

@@ -1,4 +1,4 @@
-//! Cards that share the host's memory, and the choice of NVRTC, against stand-in libraries.
+//! Cards that share the host's memory, and the choice of NVRTC and cuBLASLt, against stand-in libraries.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -7,20 +7,21 @@ use std::process::Command;
 use crate::models::{cut_down, with_model};
 use crate::sandbox::{Ran, Sandbox};
 
+fn build(sandbox: &Sandbox, source: &str, library: &str, flags: &str) {
+    sandbox.write(library, "");
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cards").join(source);
+    let mut compiler = Command::new("c++");
+    compiler.args(["-shared", "-fPIC", "-o"]).arg(sandbox.path(library)).arg(source);
+    Ran::from(compiler.args(flags.split_whitespace())).is(0, "");
+}
+
 /// A sandbox with a model, the driver in `driver`, and each NVRTC in a folder named by its version.
 fn machine(nvrtcs: &[(u32, u32, u32)]) -> Sandbox {
     let sandbox = with_model(&cut_down(1));
-    let build = |source: &str, library: &str, flags: &str| {
-        sandbox.write(library, "");
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cards").join(source);
-        let mut compiler = Command::new("c++");
-        compiler.args(["-shared", "-fPIC", "-o"]).arg(sandbox.path(library)).arg(source);
-        Ran::from(compiler.args(flags.split_whitespace())).is(0, "");
-    };
-    build("driver.cpp", "driver/libcuda.so", "");
+    build(&sandbox, "driver.cpp", "driver/libcuda.so", "");
     for (major, minor, newest) in nvrtcs {
         let flags = format!("-DMAJOR={major} -DMINOR={minor} -DNEWEST={newest}");
-        build("nvrtc.cpp", &format!("{major}.{minor}/lib/libnvrtc.so.{major}"), &flags);
+        build(&sandbox, "nvrtc.cpp", &format!("{major}.{minor}/lib/libnvrtc.so.{major}"), &flags);
     }
     sandbox
 }
@@ -28,7 +29,7 @@ fn machine(nvrtcs: &[(u32, u32, u32)]) -> Sandbox {
 /// Variables are given as `NAME=value`, where `@` stands for the sandbox.
 fn lab(sandbox: &Sandbox, variables: &str, words: &str) -> Ran {
     let mut command = sandbox.command(words);
-    command.env("LD_LIBRARY_PATH", sandbox.path("driver")).env_remove("LAB_NVRTC");
+    command.env("LD_LIBRARY_PATH", sandbox.path("driver")).env_remove("LAB_NVRTC").env_remove("LAB_CUBLASLT");
     for (name, value) in variables.split_whitespace().filter_map(|it| it.split_once('=')) {
         command.env(name, value.replace('@', sandbox.path("").to_str().unwrap()));
     }
@@ -44,6 +45,22 @@ fn nvrtc_is_the_first_that_knows_the_card_and_suits_the_driver() {
     let run = "run model --prompt A --device cuda";
     lab(&sandbox, "LAB_NVRTC=@12.4", run).is(1, "does not know sm_121");
     lab(&sandbox, "LAB_NVRTC=@13.0 STAND_IN_VERSION=12090", run).is(1, "newer than the driver. Install NVRTC 12.9");
+}
+
+#[test]
+fn cublaslt_multiplies_long_prompts_only_where_it_is_named_and_must_then_work() {
+    let sandbox = machine(&[(13, 0, 121)]);
+    build(&sandbox, "cublaslt.cpp", "13.0/lib/libcublasLt.so.13", "");
+    let run = |variables: &str, tokens: usize| {
+        sandbox.write("ids.json", &format!("{:?}", vec![5; tokens]));
+        let words = "run model --prompt-ids ids.json --max-tokens 1 --device cuda";
+        lab(&sandbox, &format!("CUDA_HOME=@13.0 {variables}"), words)
+    };
+    let multiplies = |variables, tokens| run(variables, tokens).is(0, "").stderr.contains("cuBLASLt multiplies");
+    let named = "LAB_CUBLASLT=@13.0";
+    assert_eq!([multiplies(named, 600), multiplies(named, 400), multiplies("", 600)], [true, false, false]);
+    run("LAB_CUBLASLT=@driver", 1).is(1, "no libcublasLt.so that loads");
+    run(&format!("{named} STAND_IN_NO_ALGORITHM=1"), 1).is(1, "on sm_121, as LAB_CUBLASLT asks");
 }
 
 #[test]

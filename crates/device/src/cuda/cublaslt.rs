@@ -1,8 +1,10 @@
-//! cuBLASLt, loaded by path as NVRTC is. The numbers and types are those of cublasLt.h.
+//! cuBLASLt, if `LAB_CUBLASLT` names it. The numbers and types are those of cublasLt.h.
+//!
+//! It is not looked for otherwise: compute-sanitizer reports hazards in its kernels, and takes their output for unwritten.
 
 use super::driver::{check, output};
 use super::locate;
-use crate::Matmul;
+use crate::{Error, Matmul, Result};
 use cudarc::driver::sys::{self, CUresult};
 use libloading::Library;
 use std::ffi::{c_int, c_void};
@@ -49,10 +51,13 @@ pub struct CublasLt {
 }
 
 impl CublasLt {
-    /// The first of NVRTC's major version, which suits the driver.
-    pub fn find(major: c_int) -> Option<&'static Self> {
-        static FOUND: OnceLock<Option<CublasLt>> = OnceLock::new();
-        FOUND.get_or_init(|| locate::cublaslt(major).iter().find_map(|path| Self::load(path).ok())).as_ref()
+    /// `None` if it was not asked for. It is never unloaded.
+    pub fn chosen() -> Result<Option<&'static Self>> {
+        static LOADED: OnceLock<Option<CublasLt>> = OnceLock::new();
+        let Some(path) = locate::variable("LAB_CUBLASLT") else { return Ok(None) };
+        let load = || locate::libraries_at(&path, "libcublasLt.so").iter().find_map(|it| Self::load(it).ok());
+        let missing = || format!("LAB_CUBLASLT is {}, where there is no libcublasLt.so that loads", path.display());
+        LOADED.get_or_init(load).as_ref().map(Some).ok_or_else(|| Error::NoDevice(missing()))
     }
 
     fn load(path: &Path) -> Result<Self, libloading::Error> {

@@ -56,7 +56,7 @@ impl Cuda {
     /// A `dependent` launch may start before the kernel ahead of it has finished.
     pub(super) fn enqueue(&self, call: &Call, dependent: bool) -> Result<(), CUresult> {
         if let Some(matmul) = Matmul::of(call)
-            && let Some(multiplier) = self.multiplier()
+            && let Some(multiplier) = &self.multiplier
         {
             return multiplier.enqueue(&matmul, self.stream);
         }

@@ -4,6 +4,8 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
+const NVRTC: &str = "libnvrtc.so";
+
 /// Within a toolkit (JetPack's too), a conda environment, or a pip `site-packages`.
 const LIBRARY_FOLDERS: [&str; 9] = [
     "",
@@ -17,22 +19,10 @@ const LIBRARY_FOLDERS: [&str; 9] = [
     "nvidia/cublas/lib",
 ];
 
-/// Libraries to try, best first.
-pub fn nvrtc() -> Vec<PathBuf> {
-    candidates(chosen(), "libnvrtc.so", &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"])
-}
-
-pub fn cublaslt(major: i32) -> Vec<PathBuf> {
-    let name = format!("libcublasLt.so.{major}");
-    candidates(variable("LAB_CUBLASLT"), &name, &[&name])
-}
-
-/// A `chosen` file or folder rules out all others. `names` are left to the loader's path.
-fn candidates(chosen: Option<PathBuf>, prefix: &str, names: &[&str]) -> Vec<PathBuf> {
-    let libraries_under =
-        |root: &PathBuf| Vec::from_iter(LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&root.join(folder), prefix)));
-    if let Some(chosen) = chosen {
-        return if chosen.is_file() { vec![chosen] } else { distinct(libraries_under(&chosen)) };
+/// Libraries to try, best first. `LAB_NVRTC`, a file or a folder, rules out all others.
+pub fn candidates() -> Vec<PathBuf> {
+    if let Some(chosen) = chosen() {
+        return libraries_at(&chosen, NVRTC);
     }
     let mut roots: Vec<_> = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
     roots.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
@@ -45,7 +35,8 @@ fn candidates(chosen: Option<PathBuf>, prefix: &str, names: &[&str]) -> Vec<Path
             roots.extend([python.join("site-packages"), python.join("dist-packages")]);
         }
     }
-    distinct(roots.iter().flat_map(libraries_under).chain(names.iter().map(PathBuf::from)).collect())
+    let by_name = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"].map(PathBuf::from);
+    distinct(roots.iter().flat_map(|root| libraries_under(root, NVRTC)).chain(by_name).collect())
 }
 
 /// A toolkit reaches one file by many links.
@@ -64,8 +55,17 @@ pub fn builtins_beside(library: &Path) -> Vec<PathBuf> {
     library.parent().map(|folder| entries(folder, "libnvrtc-builtins.so.")).unwrap_or_default()
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
+pub fn variable(name: &str) -> Option<PathBuf> {
     std::path::absolute(env::var_os(name)?).ok()
+}
+
+/// That file, or those in that folder whose names start so.
+pub fn libraries_at(path: &Path, prefix: &str) -> Vec<PathBuf> {
+    if path.is_file() { vec![path.to_owned()] } else { distinct(libraries_under(path, prefix)) }
+}
+
+fn libraries_under(root: &Path, prefix: &str) -> Vec<PathBuf> {
+    LIBRARY_FOLDERS.iter().flat_map(|folder| entries(&root.join(folder), prefix)).collect()
 }
 
 /// In reverse order of name, which puts later versions first.

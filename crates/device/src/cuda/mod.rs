@@ -9,7 +9,7 @@ mod nvrtc;
 mod staging;
 
 use crate::backend::{Backend, Call, Loaded, compile_all};
-use crate::{Error, Info, Kernel, Matmul, Options, Result, Source};
+use crate::{Error, Info, Kernel, Options, Result, Source};
 pub use cubin::{Resources, compile_for};
 use cublaslt::{CublasLt, Multiplier};
 use cudarc::driver::sys::{self, CUresult};
@@ -17,7 +17,7 @@ pub use driver::stub_driver;
 use driver::{Driver, check, output};
 use nvrtc::Nvrtc;
 use staging::Staging;
-use std::{cell::OnceCell, collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 const DEPENDENT_LAUNCH_SINCE_ARCH: u32 = 90;
 const HOST_RESERVE_BYTES: usize = 4 << 30;
@@ -49,11 +49,9 @@ pub(crate) fn describe_nvrtc() -> Result<String> {
     if info(0).is_ok() { nvrtc_for(0) } else { Nvrtc::first() }.map(Nvrtc::describe)
 }
 
-pub(crate) fn describe_cublaslt() -> Result<String> {
-    let major = nvrtc_for(0)?.version.0;
-    let missing =
-        || format!("there is no libcublasLt.so.{major}. It is optional, and speeds up long prompts on some cards");
-    CublasLt::find(major).map(|it| it.path.display().to_string()).ok_or_else(|| Error::NoDevice(missing()))
+/// `None` if it was not asked for.
+pub(crate) fn describe_cublaslt() -> Option<Result<String>> {
+    CublasLt::chosen().map(|it| Some(it?.path.display().to_string())).transpose()
 }
 
 /// What a GPU that shares the host's memory may still take. Its driver counts the file cache as used, and would grant
@@ -72,8 +70,7 @@ pub(crate) struct Cuda {
     stream: sys::CUstream,
     modules: Vec<launch::Module>,
     staging: Option<Staging>,
-    /// Looked for when it is first needed, since the library is slow to load.
-    multiplier: OnceCell<Option<Multiplier>>,
+    multiplier: Option<Multiplier>,
     /// The buffers that lie in host memory.
     pinned: BTreeSet<u64>,
     dependent_launch: bool,
@@ -102,7 +99,7 @@ impl Cuda {
         let (context, stream) =
             start().map_err(|code| Error::NoDevice(format!("cuda:{ordinal}: {}", driver::describe(code))))?;
         let arch = info.arch.unwrap_or_default();
-        let cuda = Self {
+        let mut cuda = Self {
             driver,
             nvrtc,
             arch,
@@ -111,13 +108,17 @@ impl Cuda {
             stream,
             modules: Vec::new(),
             staging: None,
-            multiplier: OnceCell::new(),
+            multiplier: None,
             pinned: BTreeSet::new(),
             dependent_launch: arch >= DEPENDENT_LAUNCH_SINCE_ARCH && !options.plain_launches,
             synchronous: options.synchronous,
             after_kernel: false,
             last_launched: None,
         };
+        if let Some(library) = CublasLt::chosen()? {
+            let doing = format!("starting {} on sm_{arch}, as LAB_CUBLASLT asks", library.path.display());
+            cuda.multiplier = Some(cuda.with_context(doing, |_| Multiplier::new(library))?);
+        }
         Ok((cuda, info))
     }
 
@@ -144,11 +145,6 @@ impl Cuda {
         })
     }
 
-    /// Needs the context to be current, and the first call must not be during a capture.
-    fn multiplier(&self) -> Option<&Multiplier> {
-        self.multiplier.get_or_init(|| Multiplier::new(CublasLt::find(self.nvrtc.version.0)?).ok()).as_ref()
-    }
-
     fn drain(&self) -> Result<(), CUresult> {
         // SAFETY: the stream lives as long as `self`.
         check(unsafe { sys::cuStreamSynchronize(self.stream) })
@@ -162,9 +158,6 @@ impl Cuda {
 
 impl Backend for Cuda {
     fn load(&mut self, source: &Source, kernels: &[&Kernel]) -> Result<Vec<Loaded>> {
-        if kernels.contains(&&Matmul::kernel()) {
-            self.has_cublaslt();
-        }
         let (nvrtc, arch) = (self.nvrtc, self.arch);
         let compiled = compile_all(kernels, |kernel| cubin::compile_with(nvrtc, arch, source, kernel))?;
         let load = |(kernel, compiled): (&&Kernel, _)| {
@@ -173,8 +166,8 @@ impl Backend for Cuda {
         kernels.iter().zip(&compiled).map(load).collect()
     }
 
-    fn has_cublaslt(&mut self) -> bool {
-        self.with_context("loading cuBLASLt", |cuda| Ok(cuda.multiplier().is_some())).unwrap_or(false)
+    fn has_cublaslt(&self) -> bool {
+        self.multiplier.is_some()
     }
 
     fn memory(&mut self) -> Result<(usize, usize)> {
@@ -312,7 +305,7 @@ impl Drop for Cuda {
         // This also makes the context current. After a fault every call fails, harmlessly.
         let _ = self.synchronize();
         self.staging = None;
-        self.multiplier.take();
+        self.multiplier = None;
         // SAFETY: the handles are ours, and the stream is idle.
         unsafe {
             for module in &self.modules {

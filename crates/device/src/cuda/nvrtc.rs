@@ -65,7 +65,7 @@ impl Nvrtc {
     /// Each is loaded only once those before it have been passed over.
     fn installed() -> impl Iterator<Item = &'static Self> {
         static CANDIDATES: LazyLock<Vec<(PathBuf, OnceLock<Option<Nvrtc>>)>> =
-            LazyLock::new(|| locate::nvrtc().into_iter().map(|path| (path, OnceLock::new())).collect());
+            LazyLock::new(|| locate::candidates().into_iter().map(|path| (path, OnceLock::new())).collect());
         CANDIDATES.iter().filter_map(|(path, loaded)| loaded.get_or_init(|| Self::load(path).ok()).as_ref())
     }
 
