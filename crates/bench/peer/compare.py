@@ -124,9 +124,11 @@ def main() -> None:
         for codebook in args.codebook:
             for work in args.work:
                 arguments = arguments_for(work, codebook, args, scratch)
+                # Each side is saved as it ends, since a long comparison may be cut short.
                 ours = measure([args.lab, "bench", "--device", "cuda", "--json", *arguments], False)
+                (scratch / f"{work}-{codebook}-lab.json").write_text(json.dumps(ours))
                 theirs = measure([*PEER, *arguments], True)
-                (scratch / f"{work}-{codebook}.json").write_text(json.dumps({"lab": ours, "exllamav3": theirs}))
+                (scratch / f"{work}-{codebook}-exllamav3.json").write_text(json.dumps(theirs))
                 print(*table_rows(work, codebook, ours, theirs), sep="\n", flush=True)
 
 
