@@ -61,7 +61,8 @@ pub fn every_kernel() -> Vec<Entry> {
         entries.push(gemm(linear::gemm_kernel(tile, &layers), tile));
         entries.push(gemm(Arm::Fused.gemm_kernel(tile, &experts), tile));
     }
-    entries.push(entry(expand::kernel(&layers), expand::THREADS, 0));
     entries.push(gemm(Arm::PerExpert.gemm_kernel(Tile::LARGEST, &experts), Tile::LARGEST));
+    let mixed = Format::type_list([trellis(48), trellis(80), Format::Half]);
+    entries.push(entry(expand::kernel(&mixed), expand::THREADS, 0));
     entries
 }

@@ -46,8 +46,8 @@ pub(super) struct Expansion {
 fn weight_range(stored: &Stored, matrix: &Descriptor) -> [f32; 2] {
     let median_and_most = |axis| {
         let mut sizes = Vec::from_iter(stored.scales(axis).iter().map(|scale| scale.to_f32().abs()));
-        sizes.sort_by(f32::total_cmp);
-        Some([*sizes.get(sizes.len() / 2)?, *sizes.last()?])
+        let (most, middle) = (sizes.iter().copied().max_by(f32::total_cmp)?, sizes.len() / 2);
+        Some([*sizes.select_nth_unstable_by(middle, f32::total_cmp).1, most])
     };
     match (median_and_most(Axis::Inputs), median_and_most(Axis::Outputs)) {
         (Some(suh), Some(svh)) => [suh[0] * svh[0], suh[1] * svh[1] * TRANSFORMED_CEILING],
@@ -58,24 +58,29 @@ fn weight_range(stored: &Stored, matrix: &Descriptor) -> [f32; 2] {
 
 impl Expansion {
     /// `None` if a layer has a bias or an odd width, or if fp16 cannot hold all the weights at one scale.
-    pub fn plan(layers: &[Stored], panels: &[Panel], is_grouped: bool) -> Option<Self> {
-        let first = panels[0].matrix;
-        let matrices = || panels.iter().filter(|panel| panel.index == 0).map(|panel| panel.matrix);
-        let fits = |it: Descriptor| {
-            [it.inputs, it.outputs].iter().all(|&width| (width as usize).is_multiple_of(Matmul::ALIGNMENT))
-                && (!is_grouped || it.outputs == first.outputs)
+    pub fn plan(layers: &[Stored], first_panels: &[Panel], is_grouped: bool) -> Option<Self> {
+        let first = first_panels[0].matrix;
+        let fits = |Panel { matrix, .. }: &Panel| {
+            [matrix.inputs, matrix.outputs].iter().all(|&width| (width as usize).is_multiple_of(Matmul::ALIGNMENT))
+                && (!is_grouped || matrix.outputs == first.outputs)
         };
-        let ranges = Vec::from_iter(layers.iter().zip(matrices()).map(|(stored, it)| weight_range(stored, &it)));
+        if !first_panels.iter().all(fits) || layers.iter().any(|layer| layer.first().bias.is_some()) {
+            return None;
+        }
+
+        let ranges = Vec::from_iter(layers.iter().zip(first_panels).map(|(it, panel)| weight_range(it, &panel.matrix)));
         let ceiling = ranges.iter().map(|&[_, ceiling]| ceiling).max_by(f32::total_cmp)?;
         let scale = 2f32.powi((f16::MAX.to_f32() / ceiling).log2().floor() as i32);
         let is_held =
             scale.recip().is_normal() && ranges.iter().all(|[typical, _]| typical * scale >= LEAST_TYPICAL_WEIGHT);
-        let starts = panels.iter().map(|panel| (panel.output_offset + panel.index * GROUP as u32) as usize);
-        (is_held && matrices().all(fits) && layers.iter().all(|layer| layer.first().bias.is_none())).then(|| Self {
+
+        let outputs = |it: &Panel| it.output_offset as usize..(it.output_offset + it.matrix.outputs) as usize;
+        let starts = first_panels.iter().flat_map(|it| outputs(it).step_by(GROUP));
+        is_held.then(|| Self {
             scale,
             inputs: first.inputs as usize,
             batch: if is_grouped { layers.len() } else { 1 },
-            bounds: starts.chain([matrices().map(|it| it.outputs as usize).sum()]).collect(),
+            bounds: starts.chain(first_panels.last().map(|it| outputs(it).end)).collect(),
         })
     }
 

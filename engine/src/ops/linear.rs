@@ -17,7 +17,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub(super) struct Panel {
     pub matrix: Descriptor,
-    pub index: u32,
+    index: u32,
     layer: u32,
     input_offset: u32,
     pub output_offset: u32,
@@ -99,7 +99,7 @@ impl Linears {
             panels: device.upload_constant(&panels)?,
             first_panels: device.upload_constant(&first_panels)?,
             formats: Format::type_list(stored.iter().map(Stored::format)),
-            expansion: Expansion::plan(&stored, &panels, input_stride > 0),
+            expansion: Expansion::plan(&stored, &first_panels, input_stride > 0),
             groups: stored[0].groups(),
             outputs: outputs as usize,
         })

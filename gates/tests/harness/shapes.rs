@@ -6,9 +6,9 @@ use exl3_engine::inventory::every_kernel;
 use exl3_gates::GATES;
 use exl3_gates::harness::Setup;
 
-/// A function with its first template argument, which is its tile, unless it has only formats.
+/// A function with its first template argument, which is its tile where it has one.
 fn shape(name: &str) -> String {
-    name.split(", ").next().unwrap().split("<Trellis").next().unwrap().to_owned()
+    name.split(", ").next().unwrap().to_owned()
 }
 
 #[test]

@@ -27,6 +27,8 @@ const MIN_ALIGNMENTS: [c_int; 4] = [5, 6, 7, 8];
 /// The other schemes add the parts of a split product in the output's type.
 const REDUCE_IN_F32: u32 = 2;
 const WORKSPACE_BYTES: usize = 4 << 20;
+/// Of the square product that the library is first asked about.
+const PROBE_SIZE: u32 = 1024;
 
 /// `cublasLtMatmulHeuristicResult_t`, which begins with its algorithm.
 type Choice = [u64; 12];
@@ -139,18 +141,16 @@ impl Multiplier {
             let handle = Owned::new(|handle| (library.create)(handle), library.destroy)?;
             (handle, output(|address| sys::cuMemAlloc_v2(address, WORKSPACE_BYTES))?)
         };
-        let (multiplier, [rows, inputs, outputs, input_pitch, weight_pitch, output_pitch]) =
-            (Self { library, handle, workspace }, [1024; 6]);
-        let zeros = bytemuck::Zeroable::zeroed();
+        let multiplier = Self { library, handle, workspace };
         multiplier.prepare(&Matmul {
-            rows,
-            inputs,
-            outputs,
+            rows: PROBE_SIZE,
+            inputs: PROBE_SIZE,
+            outputs: PROBE_SIZE,
             batch: 1,
-            input_pitch,
-            weight_pitch,
-            output_pitch,
-            ..zeros
+            input_pitch: PROBE_SIZE,
+            weight_pitch: PROBE_SIZE,
+            output_pitch: PROBE_SIZE,
+            ..bytemuck::Zeroable::zeroed()
         })?;
         Ok(multiplier)
     }
