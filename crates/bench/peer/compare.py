@@ -25,7 +25,7 @@ PEER_UNSYNCED_TOKENS = 21
 # The last is long enough for the paths of many rows.
 PROMPT_LENGTHS = (1, 2, 3, 5, 8, 13, 21, 600)
 # Rounding gives 2e-3, or 1e-2 with exllamav3's int8 activations, and another model gives 1.4.
-# A near tie in a router may part the two on a few prompts.
+# A near tie in a router may part the two on a few prompts, and a long one has more of them.
 MOST_MEDIAN_LOGIT_ERROR = 2e-2
 
 

@@ -22,6 +22,7 @@ Row = dict[str, Any]
 ROW_COUNTS = (1, 6, 16, 128, 2048)
 SHAPES = ((4096, 2048, 3), (1024, 32768, 5), (8192, 4096, 5), (4096, 129280, 6))
 STEPS = 200
+PAGE_TOKENS = 256
 
 
 def device_microseconds(calls: list[Callable[[], object]]) -> float:
@@ -72,10 +73,15 @@ def moe(folder: str) -> Iterator[Row]:
         yield row("MoE block, 6 of 216 experts", rows, microseconds)
 
 
+def cache_tokens(context: int) -> int:
+    """Whole pages, with room for the reply."""
+    return -(-context // PAGE_TOKENS) * PAGE_TOKENS + 1024
+
+
 def load_generator(folder: str, sequences: int, context: int, chunk: int) -> tuple[Config, Generator]:
     config = Config.from_directory(folder)
     model = Model.from_config(config)
-    cache = Cache(model, max_num_tokens=sequences * (context + 1024), max_batch_size=sequences)
+    cache = Cache(model, max_num_tokens=sequences * cache_tokens(context), max_batch_size=sequences)
     model.load("cuda:0", max_chunk_size=chunk)
     return config, Generator(model, cache, Tokenizer(config), max_batch_size=sequences, max_chunk_size=chunk)
 
@@ -125,7 +131,7 @@ def rounds(folder: str, contexts: list[int], chunk: int) -> Iterator[Row]:
     os.environ["EXL3_DSPARK_CONF"] = "0"
     config = Config.from_directory(folder)
     model, drafter = Model.from_config(config), Model.from_config(config, component="mtp")
-    size = {"max_num_tokens": max(contexts) + 1024, "max_batch_size": 1, "max_history": BLOCK}
+    size = {"max_num_tokens": cache_tokens(max(contexts)), "max_batch_size": 1, "max_history": BLOCK}
     cache, draft_cache = Cache(model, **size), Cache(drafter, **size)
     drafter.load("cuda:0")
     model.load("cuda:0", max_chunk_size=chunk)
