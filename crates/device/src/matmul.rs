@@ -1,4 +1,4 @@
-//! Products of plain fp16 matrices: by cuBLASLt where that was asked for, and otherwise by `matmul.cu`.
+//! Products of plain fp16 matrices: by cuBLASLt where that is in use, and otherwise by `matmul.cu`.
 
 use crate::backend::Call;
 use crate::{Kernel, Launch, Ptr, Source};

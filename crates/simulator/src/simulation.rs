@@ -52,6 +52,8 @@ impl Simulation {
             first_in("LD_LIBRARY_PATH")?,
             first_in("COMPILER_PATH")?,
             ("NVCC_APPEND_FLAGS".into(), flags),
+            // The engine would find NVIDIA's library by its path, and that has a runtime of its own.
+            ("LAB_CUBLASLT".into(), "off".into()),
             (BINARY_VARIABLE.into(), lab.into()),
             (SETTINGS_VARIABLE.into(), format!("{} {} {}", self.gpu.key, self.checks, self.seed).into()),
         ])

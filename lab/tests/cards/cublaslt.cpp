@@ -14,8 +14,8 @@ int cublasLtMatmulAlgoGetHeuristic(void*, void*, void*, void*, void*, void*, voi
     return 0;
 }
 
-int cublasLtMatmul() {
-    std::fputs("cuBLASLt multiplies\n", stderr);
+int cublasLtMatmul(void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void* output) {
+    std::fprintf(stderr, "cuBLASLt multiplies into %p\n", output);
     return 0;
 }
 }

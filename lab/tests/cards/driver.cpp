@@ -1,5 +1,6 @@
 // A stand-in for the driver of a GB10 whose file cache is full. Its memory is the host's, and it runs no kernel but
 // `lab doctor`'s. The variables that it reads start with STAND_IN.
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,8 +23,8 @@ int cuDeviceGetAttribute(int* value, int which) {
     switch (which) {
         case MULTIPROCESSORS: return give(value, 48);
         case INTEGRATED: return give(value, setting("STAND_IN_INTEGRATED", 1));
-        case MAJOR: return give(value, 12);
-        case MINOR: return give(value, 1);
+        case MAJOR: return give(value, setting("STAND_IN_ARCH", 121) / 10);
+        case MINOR: return give(value, setting("STAND_IN_ARCH", 121) % 10);
         case SHARED_BYTES: return give(value, 99 << 10);
         default: return 1;
     }
@@ -38,6 +39,10 @@ int cuMemcpyHtoDAsync_v2(void* to, void* from, size_t bytes) { return memcpy(to,
 int cuMemcpyDtoHAsync_v2(void* to, void* from, size_t bytes) { return memcpy(to, from, bytes), 0; }
 int cuMemcpyDtoDAsync_v2(void* to, void* from, size_t bytes) { return memcpy(to, from, bytes), 0; }
 int cuMemsetD8Async(void* to, unsigned char value, size_t bytes) { return memset(to, value, bytes), 0; }
+int cuMemsetD2D8Async(char* to, size_t pitch, unsigned char value, size_t width, size_t height) {
+    for (size_t row = 0; row < height; row++) memset(to + row * pitch, value, width);
+    return fprintf(stderr, "filled %p with %d\n", to, value), 0;
+}
 
 int cuModuleLoadData(void** module) { return *module = module, setting("STAND_IN_LOAD_ERROR", 0); }
 int cuModuleGetFunction(void** function, void*, const char* name) {

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::Command;
 
+use crate::exec::exec;
 use crate::models::{cut_down, with_model};
 use crate::sandbox::{Ran, Sandbox};
 
@@ -47,20 +48,62 @@ fn nvrtc_is_the_first_that_knows_the_card_and_suits_the_driver() {
     lab(&sandbox, "LAB_NVRTC=@13.0 STAND_IN_VERSION=12090", run).is(1, "newer than the driver. Install NVRTC 12.9");
 }
 
-#[test]
-fn cublaslt_multiplies_long_prompts_only_where_it_is_named_and_must_then_work() {
-    let sandbox = machine(&[(13, 0, 121)]);
+/// One whose toolkit, `13.0`, has cuBLASLt.
+fn machine_with_cublaslt(arch: u32) -> Sandbox {
+    let sandbox = machine(&[(13, 0, arch)]);
     build(&sandbox, "cublaslt.cpp", "13.0/lib/libcublasLt.so.13", "");
-    let run = |variables: &str, tokens: usize| {
-        sandbox.write("ids.json", &format!("{:?}", vec![5; tokens]));
-        let words = "run model --prompt-ids ids.json --max-tokens 1 --device cuda";
-        lab(&sandbox, &format!("CUDA_HOME=@13.0 {variables}"), words)
-    };
-    let multiplies = |variables, tokens| run(variables, tokens).is(0, "").stderr.contains("cuBLASLt multiplies");
-    let named = "LAB_CUBLASLT=@13.0";
-    assert_eq!([multiplies(named, 600), multiplies(named, 400), multiplies("", 600)], [true, false, false]);
-    run("LAB_CUBLASLT=@driver", 1).is(1, "no libcublasLt.so that loads");
-    run(&format!("{named} STAND_IN_NO_ALGORITHM=1"), 1).is(1, "on sm_121, as LAB_CUBLASLT asks");
+    sandbox
+}
+
+fn prefill(sandbox: &Sandbox, variables: &str, tokens: usize) -> Ran {
+    sandbox.write("ids.json", &format!("{:?}", vec![5; tokens]));
+    let words = "run model --prompt-ids ids.json --max-tokens 1 --chunk 640 --device cuda";
+    lab(sandbox, &format!("CUDA_HOME=@13.0 {variables}"), words)
+}
+
+fn multiplies(sandbox: &Sandbox, variables: &str, tokens: usize) -> bool {
+    prefill(sandbox, variables, tokens).is(0, "").stderr.contains("cuBLASLt multiplies")
+}
+
+#[test]
+fn an_installed_cublaslt_multiplies_long_prompts_on_a_thor_unless_it_is_off_or_fails() {
+    let (sandbox, thor) = (machine_with_cublaslt(110), "STAND_IN_ARCH=110");
+    assert!(multiplies(&sandbox, thor, 600) && !multiplies(&sandbox, thor, 400));
+    for (variable, is_used) in [("", true), ("LAB_CUBLASLT=off", false), ("STAND_IN_NO_ALGORITHM=1", false)] {
+        let variables = format!("{thor} {variable}");
+        assert_eq!(multiplies(&sandbox, &variables, 600), is_used, "{variable}");
+        let doctor = lab(&sandbox, &format!("CUDA_HOME=@13.0 {variables}"), "doctor");
+        assert_eq!(doctor.is(0, "").stdout.contains("libcublasLt.so.13"), is_used, "{variable}");
+    }
+}
+
+#[test]
+fn a_gb10_uses_cublaslt_only_where_it_is_named_and_it_must_then_work() {
+    let (sandbox, named) = (machine_with_cublaslt(121), "LAB_CUBLASLT=@13.0");
+    assert!(multiplies(&sandbox, named, 600) && !multiplies(&sandbox, "", 600));
+    prefill(&sandbox, "LAB_CUBLASLT=@driver", 1).is(1, "no libcublasLt.so that loads");
+    prefill(&sandbox, &format!("{named} STAND_IN_NO_ALGORITHM=1"), 1).is(1, "on sm_121, as LAB_CUBLASLT asks");
+}
+
+#[test]
+fn an_output_of_cublaslt_gets_nan_before_its_first_product_and_not_before_each() {
+    let ran = prefill(&machine_with_cublaslt(121), "LAB_CUBLASLT=@13.0", 4 * 640);
+    let log = &ran.is(0, "").stderr;
+    let products = Vec::from_iter(log.lines().filter_map(|line| line.strip_prefix("cuBLASLt multiplies into ")));
+    for output in &products {
+        let (fill, product) = (log.find(&format!("filled {output} with 255")), log.find(&format!("into {output}")));
+        assert!(fill.is_some() && fill < product, "{log}");
+    }
+    assert!((1..=products.len() / 2).contains(&log.matches("filled").count()), "{log}");
+}
+
+#[test]
+fn the_simulated_thor_leaves_an_installed_cublaslt_alone() {
+    let sandbox = machine_with_cublaslt(110);
+    let mut command = exec(&sandbox, "--");
+    command.args([env!("CARGO_BIN_EXE_lab"), "doctor"]).env("CUDA_HOME", sandbox.path("13.0"));
+    let ran = Ran::from(command.env_remove("LAB_NVRTC").env_remove("LAB_CUBLASLT").env_remove("CUDA_VISIBLE_DEVICES"));
+    assert!(ran.stdout.contains("13.0/lib/libnvrtc.so.13") && !ran.stdout.contains("cuBLASLt"), "{}", ran.stdout);
 }
 
 #[test]

@@ -1,19 +1,22 @@
-//! cuBLASLt, if `LAB_CUBLASLT` names it. The numbers and types are those of cublasLt.h.
-//!
-//! It is not looked for otherwise: compute-sanitizer reports hazards in its kernels, and takes their output for unwritten.
+//! cuBLASLt, loaded by path as NVRTC is. The numbers and types are those of cublasLt.h.
 
 use super::driver::{check, output};
 use super::locate;
 use crate::{Error, Matmul, Result};
 use cudarc::driver::sys::{self, CUresult};
 use libloading::Library;
+use std::collections::HashSet;
 use std::ffi::{c_int, c_void};
 use std::path::{Path, PathBuf};
-use std::{ptr, sync::OnceLock};
+use std::{env, ops::Range, ptr, sync::OnceLock};
 
 type Handle = *mut c_void;
 type Destroy = unsafe extern "C" fn(Handle) -> c_int;
 type SetAttribute = unsafe extern "C" fn(Handle, c_int, *const c_void, usize) -> c_int;
+
+const VARIABLE: &str = "LAB_CUBLASLT";
+/// These cards have faster tensor instructions than `mma.sync`. On the others, the library has only what the GEMM has.
+const GAINING_ARCHES: Range<u32> = 90..120;
 
 const F32: c_int = 0;
 const F16: c_int = 2;
@@ -53,13 +56,26 @@ pub struct CublasLt {
 }
 
 impl CublasLt {
-    /// `None` if it was not asked for. It is never unloaded.
-    pub fn chosen() -> Result<Option<&'static Self>> {
+    /// The one that `LAB_CUBLASLT` names. Without that, an installed one of this major version, if the card gains by it.
+    /// It is never unloaded.
+    pub fn choose(arch: u32, major: c_int) -> Result<Option<&'static Self>> {
         static LOADED: OnceLock<Option<CublasLt>> = OnceLock::new();
-        let Some(path) = locate::variable("LAB_CUBLASLT") else { return Ok(None) };
-        let load = || locate::libraries_at(&path, "libcublasLt.so").iter().find_map(|it| Self::load(it).ok());
-        let missing = || format!("LAB_CUBLASLT is {}, where there is no libcublasLt.so that loads", path.display());
-        LOADED.get_or_init(load).as_ref().map(Some).ok_or_else(|| Error::NoDevice(missing()))
+        let first =
+            |paths: Vec<PathBuf>| LOADED.get_or_init(|| paths.iter().find_map(|it| Self::load(it).ok())).as_ref();
+        if env::var_os(VARIABLE).is_some_and(|value| value == "off") {
+            return Ok(None);
+        }
+        let Some(path) = locate::variable(VARIABLE) else {
+            let name = format!("libcublasLt.so.{major}");
+            return Ok(GAINING_ARCHES.contains(&arch).then(|| first(locate::installed(&name, &[&name]))).flatten());
+        };
+        let missing = || format!("{VARIABLE} is {}, where there is no libcublasLt.so that loads", path.display());
+        first(locate::libraries_at(&path, "libcublasLt.so")).map(Some).ok_or_else(|| Error::NoDevice(missing()))
+    }
+
+    /// One that was only found may fail to start, and is then done without.
+    pub fn is_named() -> bool {
+        locate::variable(VARIABLE).is_some()
     }
 
     fn load(path: &Path) -> Result<Self, libloading::Error> {
@@ -119,9 +135,11 @@ impl Drop for Owned {
 
 /// The library at work on one stream. All of its methods need the context to be current, as does dropping it.
 pub struct Multiplier {
-    library: &'static CublasLt,
+    pub library: &'static CublasLt,
     handle: Owned,
     workspace: u64,
+    /// Each output's address, and its pitch, width and height as `poison_new_output` filled them.
+    poisoned: HashSet<(u64, [usize; 3])>,
 }
 
 /// The library's matrices are column-major, so it is asked for `outputᵀ = weights · inputᵀ`.
@@ -141,7 +159,7 @@ impl Multiplier {
             let handle = Owned::new(|handle| (library.create)(handle), library.destroy)?;
             (handle, output(|address| sys::cuMemAlloc_v2(address, WORKSPACE_BYTES))?)
         };
-        let multiplier = Self { library, handle, workspace };
+        let multiplier = Self { library, handle, workspace, poisoned: HashSet::new() };
         multiplier.prepare(&Matmul {
             rows: PROBE_SIZE,
             inputs: PROBE_SIZE,
@@ -185,6 +203,24 @@ impl Multiplier {
             succeeded((library.choose)(handle, operation.0, a, b, d, d, preference.0, 1, &mut choice, &mut found))?;
             succeeded(1 - found).map(|()| Prepared { operation, weights, input, output, choice })
         }
+    }
+
+    /// initcheck does not see the library's stores, so each place gets NaN before its first product. Doing so before
+    /// each would write every output twice.
+    pub fn poison_new_output(&mut self, matmul: &Matmul, stream: sys::CUstream) -> Result<(), CUresult> {
+        let element = if matmul.output_is_half == 1 { 2 } else { 4 };
+        let [pitch, width] = [matmul.output_pitch, matmul.batch * matmul.outputs].map(|it| element * it as usize);
+        let (address, height) = (matmul.output.address(), matmul.rows as usize);
+        if !self.poisoned.insert((address, [pitch, width, height])) {
+            return Ok(());
+        }
+        // SAFETY: these are the bytes that the product is about to write.
+        check(unsafe { sys::cuMemsetD2D8Async(address, pitch, u8::MAX, width, height, stream) })
+    }
+
+    /// Once a buffer is freed, a new one may have its addresses.
+    pub fn forget_outputs(&mut self) {
+        self.poisoned.clear();
     }
 
     pub fn enqueue(&self, matmul: &Matmul, stream: sys::CUstream) -> Result<(), CUresult> {

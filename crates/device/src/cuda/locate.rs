@@ -4,8 +4,6 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const NVRTC: &str = "libnvrtc.so";
-
 /// Within a toolkit (JetPack's too), a conda environment, or a pip `site-packages`.
 const LIBRARY_FOLDERS: [&str; 9] = [
     "",
@@ -21,9 +19,14 @@ const LIBRARY_FOLDERS: [&str; 9] = [
 
 /// Libraries to try, best first. `LAB_NVRTC`, a file or a folder, rules out all others.
 pub fn candidates() -> Vec<PathBuf> {
-    if let Some(chosen) = chosen() {
-        return libraries_at(&chosen, NVRTC);
+    match chosen() {
+        Some(chosen) => libraries_at(&chosen, "libnvrtc.so"),
+        None => installed("libnvrtc.so", &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"]),
     }
+}
+
+/// Those in the usual places whose names start so, and then `names`, which are left to the loader's path.
+pub fn installed(prefix: &str, names: &[&str]) -> Vec<PathBuf> {
     let mut roots: Vec<_> = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].into_iter().filter_map(variable).collect();
     roots.extend(["/usr/local/cuda", "/opt/cuda"].map(PathBuf::from));
     roots.extend(entries(Path::new("/usr/local"), "cuda-"));
@@ -35,8 +38,8 @@ pub fn candidates() -> Vec<PathBuf> {
             roots.extend([python.join("site-packages"), python.join("dist-packages")]);
         }
     }
-    let by_name = ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"].map(PathBuf::from);
-    distinct(roots.iter().flat_map(|root| libraries_under(root, NVRTC)).chain(by_name).collect())
+    let by_name = names.iter().map(PathBuf::from);
+    distinct(roots.iter().flat_map(|root| libraries_under(root, prefix)).chain(by_name).collect())
 }
 
 /// A toolkit reaches one file by many links.

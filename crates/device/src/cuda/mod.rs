@@ -9,7 +9,7 @@ mod nvrtc;
 mod staging;
 
 use crate::backend::{Backend, Call, Loaded, compile_all};
-use crate::{Error, Info, Kernel, Options, Result, Source};
+use crate::{Error, Info, Kernel, Matmul, Options, Result, Source};
 pub use cubin::{Resources, compile_for};
 use cublaslt::{CublasLt, Multiplier};
 use cudarc::driver::sys::{self, CUresult};
@@ -49,9 +49,10 @@ pub(crate) fn describe_nvrtc() -> Result<String> {
     if info(0).is_ok() { nvrtc_for(0) } else { Nvrtc::first() }.map(Nvrtc::describe)
 }
 
-/// `None` if it was not asked for.
+/// The one that the first GPU uses, if any.
 pub(crate) fn describe_cublaslt() -> Option<Result<String>> {
-    CublasLt::chosen().map(|it| Some(it?.path.display().to_string())).transpose()
+    let path = |(cuda, _): (Cuda, _)| Some(cuda.multiplier.as_ref()?.library.path.display().to_string());
+    usable().then(|| Cuda::open(0, &Options::default()).map(path).transpose())?
 }
 
 /// What a GPU that shares the host's memory may still take. Its driver counts the file cache as used, and would grant
@@ -115,9 +116,10 @@ impl Cuda {
             after_kernel: false,
             last_launched: None,
         };
-        if let Some(library) = CublasLt::chosen()? {
+        if let Some(library) = CublasLt::choose(arch, nvrtc.version.0)? {
             let doing = format!("starting {} on sm_{arch}, as LAB_CUBLASLT asks", library.path.display());
-            cuda.multiplier = Some(cuda.with_context(doing, |_| Multiplier::new(library))?);
+            let started = cuda.with_context(doing, |_| Multiplier::new(library));
+            cuda.multiplier = if CublasLt::is_named() { Some(started?) } else { started.ok() };
         }
         Ok((cuda, info))
     }
@@ -211,6 +213,7 @@ impl Backend for Cuda {
     }
 
     fn free(&mut self, address: u64, guard: usize) {
+        self.multiplier.iter_mut().for_each(Multiplier::forget_outputs);
         // A fault found here stays with the context, and the next call reports it.
         let _ = self.with_context("freeing", |cuda| {
             cuda.drain()?;
@@ -257,6 +260,9 @@ impl Backend for Cuda {
         let dependent = self.dependent_launch && self.after_kernel;
         self.with_context(format_args!("launching {} as {:?}", call.code.kernel, call.launch), |cuda| {
             cuda.allow_shared(call)?;
+            if let Some((multiplier, matmul)) = cuda.multiplier.as_mut().zip(Matmul::of(call)) {
+                multiplier.poison_new_output(&matmul, cuda.stream)?;
+            }
             cuda.enqueue(call, dependent)?;
             cuda.last_launched = Some(call.code.clone());
             cuda.after_kernel = call.may_overlap();
