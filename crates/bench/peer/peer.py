@@ -15,6 +15,7 @@ from typing import Any
 
 import torch
 from exllamav3 import Cache, Config, Generator, GreedySampler, Job, Model, Tokenizer
+from exllamav3.constants import PAGE_SIZE
 from exllamav3.modules.quant import LinearEXL3
 from synthetic import BLOCK, HIDDEN, MARKERS, marker
 
@@ -22,7 +23,6 @@ Row = dict[str, Any]
 ROW_COUNTS = (1, 6, 16, 128, 2048)
 SHAPES = ((4096, 2048, 3), (1024, 32768, 5), (8192, 4096, 5), (4096, 129280, 6))
 STEPS = 200
-PAGE_TOKENS = 256
 
 
 def device_microseconds(calls: list[Callable[[], object]]) -> float:
@@ -75,7 +75,7 @@ def moe(folder: str) -> Iterator[Row]:
 
 def cache_tokens(context: int) -> int:
     """Whole pages, with room for the reply."""
-    return -(-context // PAGE_TOKENS) * PAGE_TOKENS + 1024
+    return -(-context // PAGE_SIZE) * PAGE_SIZE + 1024
 
 
 def load_generator(folder: str, sequences: int, context: int, chunk: int) -> tuple[Config, Generator]:

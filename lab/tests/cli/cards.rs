@@ -80,7 +80,7 @@ fn an_installed_cublaslt_multiplies_long_prompts_on_a_thor_unless_it_is_off_or_f
 #[test]
 fn a_gb10_uses_cublaslt_only_where_it_is_named_and_it_must_then_work() {
     let (sandbox, named) = (machine_with_cublaslt(121), "LAB_CUBLASLT=@13.0");
-    assert!(multiplies(&sandbox, named, 600) && !multiplies(&sandbox, "", 600));
+    assert!(multiplies(&sandbox, named, 600) && !multiplies(&sandbox, named, 400) && !multiplies(&sandbox, "", 600));
     prefill(&sandbox, "LAB_CUBLASLT=@driver", 1).is(1, "no libcublasLt.so that loads");
     prefill(&sandbox, &format!("{named} STAND_IN_NO_ALGORITHM=1"), 1).is(1, "on sm_121, as LAB_CUBLASLT asks");
 }

@@ -60,17 +60,18 @@ impl CublasLt {
     /// It is never unloaded.
     pub fn choose(arch: u32, major: c_int) -> Result<Option<&'static Self>> {
         static LOADED: OnceLock<Option<CublasLt>> = OnceLock::new();
-        let first =
-            |paths: Vec<PathBuf>| LOADED.get_or_init(|| paths.iter().find_map(|it| Self::load(it).ok())).as_ref();
+        let first = |search: &dyn Fn() -> Vec<PathBuf>| {
+            LOADED.get_or_init(|| search().iter().find_map(|it| Self::load(it).ok())).as_ref()
+        };
         if env::var_os(VARIABLE).is_some_and(|value| value == "off") {
             return Ok(None);
         }
         let Some(path) = locate::variable(VARIABLE) else {
             let name = format!("libcublasLt.so.{major}");
-            return Ok(GAINING_ARCHES.contains(&arch).then(|| first(locate::installed(&name, &[&name]))).flatten());
+            return Ok(GAINING_ARCHES.contains(&arch).then(|| first(&|| locate::installed(&name, &[&name]))).flatten());
         };
         let missing = || format!("{VARIABLE} is {}, where there is no libcublasLt.so that loads", path.display());
-        first(locate::libraries_at(&path, "libcublasLt.so")).map(Some).ok_or_else(|| Error::NoDevice(missing()))
+        first(&|| locate::libraries_at(&path, "libcublasLt.so")).map(Some).ok_or_else(|| Error::NoDevice(missing()))
     }
 
     /// One that was only found may fail to start, and is then done without.
