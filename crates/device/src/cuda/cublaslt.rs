@@ -206,8 +206,8 @@ impl Multiplier {
         }
     }
 
-    /// initcheck does not see the library's stores, so each place gets NaN before its first product. Doing so before
-    /// each would write every output twice.
+    /// initcheck 2025.3 does not see the library's stores, so each place gets NaN before its first product. Doing so
+    /// before each would write every output twice.
     pub fn poison_new_output(&mut self, matmul: &Matmul, stream: sys::CUstream) -> Result<(), CUresult> {
         let element = if matmul.output_is_half == 1 { 2 } else { 4 };
         let [pitch, width] = [matmul.output_pitch, matmul.batch * matmul.outputs].map(|it| element * it as usize);
